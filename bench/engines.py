@@ -1,0 +1,153 @@
+"""The engines under test. Each runs in a process of its own, so that its memory is its own."""
+
+import json
+import multiprocessing
+import re
+import secrets
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Protocol
+
+import psutil
+
+Rows = list[Sequence[object]]
+Runner = Callable[[str], Rows]
+
+
+class Engine(Protocol):
+    name: str
+    pid: int
+
+    def run(self, sql: str) -> tuple[float, Rows]:
+        """The seconds until all rows are Python values, and the rows."""
+
+    def close(self) -> None: ...
+
+
+def timed(runner: Runner, sql: str) -> tuple[float, Rows]:
+    start = time.perf_counter()
+    rows = runner(sql)
+    return time.perf_counter() - start, rows
+
+
+def peak_bytes(pid: int) -> int:
+    """The most resident memory that a process has had; without /proc, what it has now."""
+    status = Path(f"/proc/{pid}/status")
+    found = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return int(found[1]) * 1024 if found else int(psutil.Process(pid).memory_info().rss)
+
+
+def tables(data: Path) -> list[Path]:
+    return sorted(data.glob("*.parquet"))
+
+
+def build_firesteel() -> Path:
+    command = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics"]
+    output = subprocess.check_output(command, cwd=Path(__file__).parent.parent, text=True)
+    artifacts = [json.loads(line).get("executable") for line in output.splitlines()]
+    return Path(next(path for path in artifacts if path))
+
+
+class Firesteel:
+    """The release binary, over the wire with default settings."""
+
+    name = "Firesteel"
+
+    def __init__(self, binary: Path, data: Path, cached: bool) -> None:
+        import psycopg
+
+        password = secrets.token_hex(16)
+        self.data_dir = tempfile.TemporaryDirectory()
+        command = [binary, "serve", data, "--listen", "127.0.0.1:0", "--data-dir", self.data_dir.name]
+        environment = {"FIRESTEEL_PASSWORD": password, "FIRESTEEL_LOG": "warn"}
+        self.server = subprocess.Popen(
+            [str(word) for word in command], env=environment, stdout=subprocess.PIPE, text=True
+        )
+        self.pid = self.server.pid
+        found = re.search(r"on (\S+:\d+)", self.server.stdout.readline() if self.server.stdout else "")
+        if not found:
+            raise RuntimeError("Firesteel did not start")
+        url = f"postgresql://firesteel:{password}@{found[1]}/firesteel"
+        self.connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
+        for table in tables(data) if cached else []:
+            self.connection.execute(f"CACHE TABLE {table.stem}".encode())
+
+    def run(self, sql: str) -> tuple[float, Rows]:
+        return timed(lambda text: list(self.connection.execute(text.encode()).fetchall()), sql)
+
+    def close(self) -> None:
+        self.connection.close()
+        self.server.terminate()
+        self.server.wait()
+        self.data_dir.cleanup()
+
+
+def open_duckdb(data: Path, cached: bool) -> Runner:
+    import duckdb
+
+    connection = duckdb.connect()
+    for table in tables(data):
+        relation = connection.read_parquet(str(table))
+        if cached:
+            relation.create(table.stem)
+        else:
+            relation.create_view(table.stem)
+    return lambda sql: list(connection.execute(sql).fetchall())
+
+
+def open_datafusion(data: Path, cached: bool) -> Runner:
+    import datafusion
+
+    # Otherwise 0.06 - 0.01 is a float, and TPC-H's answers are wrong.
+    config = datafusion.SessionConfig({"datafusion.sql_parser.parse_float_as_decimal": "true"})
+    context = datafusion.SessionContext(config)
+    for table in tables(data):
+        if cached:
+            partitions = context.read_parquet(str(table)).collect_partitioned()
+            context.register_record_batches(table.stem, [part for part in partitions if part])
+        else:
+            context.register_parquet(table.stem, str(table))
+
+    def run(sql: str) -> Rows:
+        batches = context.sql(sql).collect()
+        columns = [[column.to_pylist() for column in batch.columns] for batch in batches]
+        return [row for batch in columns for row in zip(*batch, strict=True)]
+
+    return run
+
+
+PEERS = {"DuckDB": open_duckdb, "DataFusion": open_datafusion}
+
+
+def serve_peer(name: str, data: Path, cached: bool, pipe: Connection) -> None:
+    runner = PEERS[name](data, cached)
+    pipe.send(None)
+    while (sql := pipe.recv()) is not None:
+        pipe.send(timed(runner, sql))
+
+
+class Peer:
+    """A library, timed inside the process that holds it."""
+
+    def __init__(self, name: str, data: Path, cached: bool) -> None:
+        self.name = name
+        self.pipe, theirs = multiprocessing.Pipe()
+        spawn = multiprocessing.get_context("spawn")
+        self.process = spawn.Process(target=serve_peer, args=(name, data, cached, theirs))
+        self.process.start()
+        self.pid = self.process.pid or 0
+        theirs.close()
+        self.pipe.recv()
+
+    def run(self, sql: str) -> tuple[float, Rows]:
+        self.pipe.send(sql)
+        seconds, rows = self.pipe.recv()
+        return seconds, rows
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.join()

@@ -1,0 +1,100 @@
+"""Times each query on Firesteel and its peers in turn, and checks that the answers agree."""
+
+import argparse
+import statistics
+import sys
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import workloads
+from answers import difference
+from engines import PEERS, Engine, Firesteel, Peer, Rows, build_firesteel, peak_bytes
+
+MEGABYTE = 1 << 20
+WORKLOADS = ["tpch", "scans", "hard-scans"]
+MODES = ["cached", "parquet"]
+
+
+def print_row(label: str, cells: list[str]) -> None:
+    print("| " + " | ".join([label, *cells]) + " |", flush=True)
+
+
+def print_header(title: str, columns: list[str]) -> None:
+    print()
+    print_row(title, columns)
+    print("|---|" + "--:|" * len(columns))
+
+
+def print_times(label: str, seconds: list[float]) -> None:
+    ratios = [f"{peer / seconds[0]:.2f}x" for peer in seconds[1:]]
+    print_row(label, [f"{value * 1000:.1f}" for value in seconds] + ratios)
+
+
+def measure(workload: workloads.Workload, mode: str, engines: list[Engine], runs: int) -> list[str]:
+    """Prints a table of each engine's best times, and gives the disagreements."""
+    names = [engine.name for engine in engines]
+    columns = [f"{name} ms" for name in names] + [f"Against {name}" for name in names[1:]]
+    print_header(f"{workload.name}, {mode}", columns)
+    faults: list[str] = []
+    table: list[list[float]] = []
+    for label, sql in workload.queries.items():
+        rounds = [[engine.run(sql) for engine in engines] for _ in range(runs)]
+        table.append([min(seconds for seconds, _ in own) for own in zip(*rounds, strict=True)])
+        print_times(label, table[-1])
+        others: dict[str, Rows] = {
+            name: rows for name, (_, rows) in zip(names[1:], rounds[0][1:], strict=True)
+        }
+        if label in workload.answers:
+            others["the published answer"] = list(workload.answers[label])
+        for name, theirs in others.items():
+            found = {difference(results[0][1], theirs) for results in rounds} - {None}
+            faults += [f"{label}, {mode}, against {name}: {fault}" for fault in found]
+    by_engine = list(zip(*table, strict=True))
+    print_times("**Total**", [sum(times) for times in by_engine])
+    print_times("**Geometric mean**", [statistics.geometric_mean(times) for times in by_engine])
+    return faults
+
+
+def run_mode(mode: str, binary: Path, options: argparse.Namespace) -> list[str]:
+    data, cached = workloads.tpch_data(options.scale), mode == "cached"
+    with ExitStack() as stack:
+        engines: list[Engine] = []
+        starts, loaded = [], []
+        for name in [Firesteel.name, *options.peers]:
+            start = time.perf_counter()
+            engine: Engine = (
+                Peer(name, data, cached) if name in PEERS else Firesteel(binary, data, cached)
+            )
+            engines.append(stack.enter_context(closing(engine)))
+            starts.append(f"{time.perf_counter() - start:.2f}")
+            loaded.append(f"{peak_bytes(engine.pid) / MEGABYTE:.0f}")
+        faults = []
+        for name in options.workloads:
+            faults += measure(workloads.load(name, options.scale), mode, engines, options.runs)
+        print_header(f"Resources, {mode}", [engine.name for engine in engines])
+        print_row("Seconds to start and load", starts)
+        print_row("Peak MB while loading", loaded)
+        print_row("Peak MB in all", [f"{peak_bytes(e.pid) / MEGABYTE:.0f}" for e in engines])
+        if cached:
+            _, [[held]] = engines[0].run("SELECT sum(memory_bytes) FROM system.cache")
+            print(f"\nFiresteel's cache holds {int(str(held)) / MEGABYTE:.0f} MB.")
+        return faults
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="TPC-H scale factor (default: 1)")
+    parser.add_argument("--runs", type=int, default=5, help="the best is shown (default: 5)")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
+    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
+    options = parser.parse_args()
+    binary = build_firesteel()
+    faults = [fault for mode in options.modes for fault in run_mode(mode, binary, options)]
+    print("\n" + ("\n".join(faults) or "All answers agree."))
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,245 @@
+//! The one error type: a SQLSTATE, a message, and where in the statement it arose.
+
+use std::fmt;
+
+use arrow::error::ArrowError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A five-character condition code from appendix A of PostgreSQL's manual.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SqlState(pub &'static str);
+
+macro_rules! sql_states {
+    ($($name:ident = $code:literal,)*) => {
+        impl SqlState {
+            $(pub const $name: Self = Self($code);)*
+        }
+    };
+}
+
+sql_states! {
+    SUCCESS = "00000",
+    PROTOCOL_VIOLATION = "08P01",
+    FEATURE_NOT_SUPPORTED = "0A000",
+    CARDINALITY_VIOLATION = "21000",
+    DATA_EXCEPTION = "22000",
+    STRING_TOO_LONG = "22001",
+    NUMERIC_OUT_OF_RANGE = "22003",
+    NULL_NOT_ALLOWED = "22004",
+    INVALID_DATETIME_FORMAT = "22007",
+    DATETIME_OVERFLOW = "22008",
+    INVALID_ZONE_DISPLACEMENT = "22009",
+    SUBSTRING_ERROR = "22011",
+    DIVISION_BY_ZERO = "22012",
+    INVALID_FRAME_OFFSET = "22013",
+    INVALID_NTILE_ARGUMENT = "22014",
+    INTERVAL_OVERFLOW = "22015",
+    INVALID_NTH_VALUE_ARGUMENT = "22016",
+    INVALID_REGULAR_EXPRESSION = "2201B",
+    INVALID_LOG_ARGUMENT = "2201E",
+    INVALID_POWER_ARGUMENT = "2201F",
+    INVALID_WIDTH_BUCKET_ARGUMENT = "2201G",
+    INVALID_LIMIT = "2201W",
+    INVALID_OFFSET = "2201X",
+    CHARACTER_NOT_IN_REPERTOIRE = "22021",
+    INVALID_PARAMETER_VALUE = "22023",
+    INVALID_ESCAPE_SEQUENCE = "22025",
+    ARRAY_SUBSCRIPT_ERROR = "2202E",
+    INVALID_TEXT_REPRESENTATION = "22P02",
+    INVALID_BINARY_REPRESENTATION = "22P03",
+    BAD_FILE_FORMAT = "22P04",
+    NOT_NULL_VIOLATION = "23502",
+    ACTIVE_TRANSACTION = "25001",
+    READ_ONLY_TRANSACTION = "25006",
+    NO_ACTIVE_TRANSACTION = "25P01",
+    IN_FAILED_TRANSACTION = "25P02",
+    UNDEFINED_PREPARED_STATEMENT = "26000",
+    INVALID_AUTHORIZATION = "28000",
+    INVALID_PASSWORD = "28P01",
+    DEPENDENT_OBJECTS_EXIST = "2BP01",
+    UNDEFINED_CURSOR = "34000",
+    UNDEFINED_SAVEPOINT = "3B001",
+    UNDEFINED_DATABASE = "3D000",
+    UNDEFINED_SCHEMA = "3F000",
+    SERIALIZATION_FAILURE = "40001",
+    INSUFFICIENT_PRIVILEGE = "42501",
+    SYNTAX_ERROR = "42601",
+    INVALID_NAME = "42602",
+    DUPLICATE_COLUMN = "42701",
+    AMBIGUOUS_COLUMN = "42702",
+    UNDEFINED_COLUMN = "42703",
+    UNDEFINED_OBJECT = "42704",
+    DUPLICATE_ALIAS = "42712",
+    AMBIGUOUS_FUNCTION = "42725",
+    GROUPING_ERROR = "42803",
+    DATATYPE_MISMATCH = "42804",
+    WRONG_OBJECT_TYPE = "42809",
+    CANNOT_COERCE = "42846",
+    UNDEFINED_FUNCTION = "42883",
+    RESERVED_NAME = "42939",
+    UNDEFINED_TABLE = "42P01",
+    UNDEFINED_PARAMETER = "42P02",
+    DUPLICATE_CURSOR = "42P03",
+    DUPLICATE_PREPARED_STATEMENT = "42P05",
+    DUPLICATE_SCHEMA = "42P06",
+    DUPLICATE_TABLE = "42P07",
+    AMBIGUOUS_PARAMETER = "42P08",
+    INVALID_COLUMN_REFERENCE = "42P10",
+    INVALID_TABLE_DEFINITION = "42P16",
+    INDETERMINATE_DATATYPE = "42P18",
+    INVALID_RECURSION = "42P19",
+    WINDOWING_ERROR = "42P20",
+    OUT_OF_MEMORY = "53200",
+    PROGRAM_LIMIT_EXCEEDED = "54000",
+    STATEMENT_TOO_COMPLEX = "54001",
+    TOO_MANY_COLUMNS = "54011",
+    OBJECT_NOT_IN_STATE = "55000",
+    CANNOT_CHANGE_SETTING = "55P02",
+    QUERY_CANCELED = "57014",
+    IO_ERROR = "58030",
+    UNDEFINED_FILE = "58P01",
+    INTERNAL_ERROR = "XX000",
+    DATA_CORRUPTED = "XX001",
+}
+
+/// Boxed, so that a `Result` in a per-row loop stays two words wide.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    state: SqlState,
+    message: String,
+    hint: Option<String>,
+    line_and_column: Option<(u64, u64)>,
+    position: Option<usize>,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(state: SqlState, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details {
+            state,
+            message,
+            hint: None,
+            line_and_column: None,
+            position: None,
+        }))
+    }
+
+    pub fn unsupported(what: impl fmt::Display) -> Self {
+        Self::new(SqlState::FEATURE_NOT_SUPPORTED, format!("{what} is not supported"))
+    }
+
+    /// A fault in Firesteel, as opposed to a user's mistake.
+    pub fn internal(what: impl fmt::Display) -> Self {
+        Self::new(SqlState::INTERNAL_ERROR, format!("internal error: {what}"))
+    }
+
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    /// Puts `subject`, such as a file's name, in front of the message.
+    pub fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
+    }
+
+    /// Notes where the error arose, counted from 1, unless a closer place is known already.
+    pub fn at(mut self, line: u64, column: u64) -> Self {
+        if line > 0 {
+            self.0.line_and_column.get_or_insert((line, column));
+        }
+        self
+    }
+
+    pub fn has_place(&self) -> bool {
+        self.0.line_and_column.is_some()
+    }
+
+    /// Forgets the place, which refers to text that the client did not send, such as a view's.
+    pub fn without_place(mut self) -> Self {
+        self.0.line_and_column = None;
+        self
+    }
+
+    /// Turns the line and column into the character position that clients expect.
+    pub fn positioned_in(mut self, sql: &str) -> Self {
+        if let Some((line, column)) = self.0.line_and_column.take() {
+            let earlier_lines = sql.split_inclusive('\n').take(line as usize - 1);
+            let skipped: usize = earlier_lines.map(|text| text.chars().count()).sum();
+            self.0.position = Some(skipped + column as usize);
+        }
+        self
+    }
+
+    pub fn state(&self) -> SqlState {
+        self.0.state
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
+    /// The character in the statement's text at which the error arose, counted from 1.
+    pub fn position(&self) -> Option<usize> {
+        self.0.position
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::from(&error)
+    }
+}
+
+impl From<&ArrowError> for Error {
+    fn from(error: &ArrowError) -> Self {
+        match error {
+            ArrowError::DivideByZero => Self::new(SqlState::DIVISION_BY_ZERO, "division by zero"),
+            ArrowError::ArithmeticOverflow(_) => {
+                Self::new(SqlState::NUMERIC_OUT_OF_RANGE, error.to_string())
+            }
+            ArrowError::MemoryError(_) => Self::new(SqlState::OUT_OF_MEMORY, error.to_string()),
+            ArrowError::OffsetOverflowError(_) => {
+                Self::new(SqlState::PROGRAM_LIMIT_EXCEEDED, error.to_string())
+            }
+            ArrowError::NotYetImplemented(what) => {
+                Self::new(SqlState::FEATURE_NOT_SUPPORTED, what.clone())
+            }
+            _ => Self::internal(error),
+        }
+    }
+}
+
+/// Builds an [`Error`] from the name of a [`SqlState`] and a format string.
+#[macro_export]
+macro_rules! error {
+    ($state:ident, $($format:tt)*) => {
+        $crate::Error::new($crate::SqlState::$state, format!($($format)*))
+    };
+}
+
+/// Returns an [`error!`] from the enclosing function.
+#[macro_export]
+macro_rules! bail {
+    ($($arguments:tt)*) => {
+        return Err($crate::error!($($arguments)*))
+    };
+}

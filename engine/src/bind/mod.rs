@@ -1,0 +1,214 @@
+//! Syntax trees to logical plans: names, types, casts, parameters, hints and subqueries.
+//!
+//! Every expression leaves here with its PostgreSQL type and explicit casts, and with its
+//! constant parts evaluated. Subqueries leave as joins.
+//!
+//! | Module | Duty |
+//! |---|---|
+//! | `query`, `set_operation`, `select`, `grouping`, `order` | A query and its clauses |
+//! | `from`, `relation`, `table_function`, `hints` | What FROM names |
+//! | `scope`, `block` | What names mean, and what a SELECT collects while it is bound |
+//! | `expr`, `literal`, `operator`, `compare`, `conditional`, `function` | Scalar expressions |
+//! | `aggregate`, `window` | Calls over many rows |
+//! | `subquery`, `decorrelate` | Subqueries, and their rewriting into joins |
+//! | `typed` | Calls and casts on bound expressions |
+
+mod aggregate;
+mod block;
+mod column_name;
+mod compare;
+mod conditional;
+mod decorrelate;
+mod expr;
+mod from;
+mod function;
+mod grouping;
+mod hints;
+mod insert;
+mod literal;
+mod operator;
+mod order;
+mod query;
+mod relation;
+mod scope;
+mod select;
+mod set_operation;
+mod subquery;
+mod table_function;
+mod typed;
+mod window;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use block::{Block, Clause};
+use datafusion::common::{Column as PlanColumn, ScalarValue};
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
+use firesteel_catalog::{Base, Column, Oid, Relation, Result, Type, bail};
+use query::Cte;
+use sqlparser::ast;
+use typed::{Named, Typed};
+
+use crate::cache::{Cache, CacheRead};
+use crate::parse::{MAX_DEPTH, too_deep};
+use crate::plan::build;
+use crate::postgres::coercion::Coercion;
+use crate::postgres::context::Context;
+use crate::postgres::names::Resolver;
+use crate::storage::FileIndex;
+
+/// The most columns in a result, as in PostgreSQL.
+const MAX_COLUMNS: usize = 1664;
+
+/// A value for `$1`, `$2` and so on.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    pub ty: Type,
+    pub value: ScalarValue,
+}
+
+pub enum Parameters<'a> {
+    /// Values are not known yet. Each unknown type is settled by the parameter's first use.
+    Types(Vec<Type>),
+    Values(&'a [Parameter]),
+}
+
+/// What the binder reads tables through.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    pub cache: &'a Cache,
+    pub files: &'a FileIndex,
+}
+
+/// A statement's plan, whose columns are exactly `columns`, in order.
+pub struct BoundPlan {
+    pub plan: LogicalPlan,
+    pub columns: Vec<Column>,
+    /// Cached relations that it reads, those inside others first.
+    pub caches: Vec<Arc<CacheRead>>,
+}
+
+/// A query inside a statement. Its plan may have more columns than it shows.
+#[derive(Clone)]
+struct Bound {
+    plan: LogicalPlan,
+    columns: Vec<Named>,
+    /// What its ORDER BY sorts by.
+    order: Vec<SortExpr>,
+}
+
+pub struct Binder<'a> {
+    sources: Sources<'a>,
+    context: &'a Arc<Context>,
+    resolver: Resolver<'a>,
+    pub parameters: Parameters<'a>,
+    /// Whether the plan left out something that depends on a parameter's value.
+    pub needs_values: bool,
+    /// The relations that the statement itself names.
+    pub references: BTreeMap<Vec<String>, Oid>,
+    /// The views being expanded, outermost first.
+    views: Vec<Arc<Relation>>,
+    /// A fingerprint of the contents of each source read so far.
+    versions: Vec<u64>,
+    caches: Vec<Arc<CacheRead>>,
+    /// The SELECTs around the expression being bound, outermost first.
+    blocks: Vec<Block>,
+    ctes: Vec<Cte>,
+    qualifiers: HashSet<String>,
+    serial: usize,
+    depth: usize,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(
+        sources: Sources<'a>,
+        context: &'a Arc<Context>,
+        parameters: Parameters<'a>,
+    ) -> Self {
+        Self {
+            sources,
+            context,
+            resolver: Resolver::new(context),
+            parameters,
+            needs_values: false,
+            references: BTreeMap::new(),
+            views: Vec::new(),
+            versions: Vec::new(),
+            caches: Vec::new(),
+            blocks: vec![Block::default()],
+            ctes: Vec::new(),
+            qualifiers: HashSet::new(),
+            serial: 0,
+            depth: 0,
+        }
+    }
+
+    pub fn bind_query(&mut self, query: &ast::Query) -> Result<BoundPlan> {
+        let bound = self.typed_query(query)?;
+        self.finish(bound.plan, bound.columns)
+    }
+
+    /// Binds an expression that stands alone, such as a default, and converts it to `ty`.
+    pub fn bind_value(&mut self, expr: &ast::Expr, ty: Type) -> Result<Expr> {
+        let value = self.in_clause(Clause::Standalone, |this| this.expr(expr))?;
+        Ok(self.assign(value, ty, "value")?.expr)
+    }
+
+    fn finish(&mut self, plan: LogicalPlan, outputs: Vec<Named>) -> Result<BoundPlan> {
+        if outputs.len() > MAX_COLUMNS {
+            bail!(TOO_MANY_COLUMNS, "target lists can have at most {MAX_COLUMNS} entries");
+        }
+        let columns =
+            outputs.iter().map(|output| Column::new(&output.name, output.value.ty)).collect();
+        let mut seen = HashSet::new();
+        let mut unique = |output: Named| match &output.value.expr {
+            Expr::Column(column) if seen.insert(column.clone()) => output.value.expr,
+            _ => output.value.expr.alias(self.fresh(&output.name).name),
+        };
+        let expressions: Vec<Expr> = outputs.into_iter().map(&mut unique).collect();
+        let plan = if expressions == build::columns(&plan) {
+            plan
+        } else {
+            build::project(plan, expressions)?
+        };
+        Ok(BoundPlan { plan, columns, caches: std::mem::take(&mut self.caches) })
+    }
+
+    fn next_serial(&mut self) -> usize {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// A column name that nothing else in the statement has.
+    fn fresh(&mut self, name: &str) -> PlanColumn {
+        let name = name.split('#').next().unwrap_or_default();
+        PlanColumn::new_unqualified(format!("{name}#{}", self.next_serial()))
+    }
+
+    /// `expr` under a fresh name, and a reference to that name.
+    fn name_freshly(&mut self, name: &str, expr: Expr) -> (Expr, Expr) {
+        let column = self.fresh(name);
+        (expr.alias(&column.name), Expr::Column(column))
+    }
+
+    /// Runs one level deeper in the syntax tree.
+    fn nested<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        const RED_ZONE: usize = 256 * 1024;
+        if self.depth >= MAX_DEPTH {
+            return Err(too_deep());
+        }
+        self.depth += 1;
+        let result = stacker::maybe_grow(RED_ZONE, 16 * RED_ZONE, || bind(self));
+        self.depth -= 1;
+        result
+    }
+
+    /// Gives an untyped literal the type that it has when nothing else decides: text.
+    fn settle(&mut self, value: Typed) -> Result<Typed> {
+        if value.ty.is(Base::Unknown) {
+            self.convert(value, Type::TEXT, Coercion::Implicit)
+        } else {
+            Ok(value)
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! What a name in FROM stands for: a WITH query, a table, a view, or the cached copy of one.
+
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+
+use firesteel_catalog::{Column, Relation, RelationKind, Result, Type, View, bail, error};
+use sqlparser::ast::TableAlias;
+
+use super::from::Source;
+use super::scope::Scope;
+use super::{Binder, Bound, BoundPlan, Named, Typed};
+use crate::cache::{CacheRead, Entry};
+use crate::parse::{At, Name, identifier, parse_query};
+use crate::plan::{Table, TableData, build};
+use crate::postgres::coercion::Coercion;
+use crate::storage::FileTable;
+
+impl Binder<'_> {
+    pub(super) fn named_relation(
+        &mut self,
+        name: &Name,
+        alias: Option<&TableAlias>,
+    ) -> Result<Source> {
+        if let Some(cte) = self.ctes.iter_mut().rfind(|cte| name.parts == [cte.name.as_str()]) {
+            cte.uses += 1;
+            let bound = cte.bound.clone();
+            let copy = self.renamed(bound)?;
+            return Ok((
+                copy.plan,
+                Scope::of_table(name.last(), None, copy.columns).aliased(alias)?,
+            ));
+        }
+        let relation = self.find_relation(name).at(name.place)?;
+        let qualifier = alias.map_or(relation.name.clone(), |alias| identifier(&alias.name));
+        let bound = self.read(&relation, &qualifier).at(name.place)?;
+        let schema = self.resolver.catalog.schema(relation.schema);
+        let schema = schema.map(|schema| {
+            if schema.is_temporary() { "pg_temp".to_owned() } else { schema.name.clone() }
+        });
+        Ok((bound.plan, Scope::of_table(&relation.name, schema, bound.columns).aliased(alias)?))
+    }
+
+    fn find_relation(&mut self, name: &Name) -> Result<Arc<Relation>> {
+        let Some(view) = self.views.last().and_then(|view| view.view()) else {
+            let relation = self.resolver.require_relation(&name.parts)?.clone();
+            self.references.insert(name.parts.clone(), relation.oid);
+            return Ok(relation);
+        };
+        let found =
+            view.references.get(&name.parts).and_then(|&oid| self.resolver.catalog.relation(oid));
+        found.cloned().ok_or_else(|| {
+            error!(UNDEFINED_TABLE, "relation \"{}\" does not exist", name.parts.join("."))
+        })
+    }
+
+    /// Plans reading `relation` through `entry`, which is then the last of the plan's caches.
+    pub fn bind_cached(
+        &mut self,
+        relation: &Arc<Relation>,
+        entry: Arc<Entry>,
+    ) -> Result<BoundPlan> {
+        let bound = self.read_cached(relation, &relation.name, entry)?;
+        self.finish(bound.plan, bound.columns)
+    }
+
+    fn read(&mut self, relation: &Arc<Relation>, qualifier: &str) -> Result<Bound> {
+        match self.sources.cache.entry(relation.oid) {
+            Some(entry) => self.read_cached(relation, qualifier, entry),
+            None => self.read_source(relation, qualifier),
+        }
+    }
+
+    fn read_cached(
+        &mut self,
+        relation: &Arc<Relation>,
+        qualifier: &str,
+        entry: Arc<Entry>,
+    ) -> Result<Bound> {
+        let first_version = self.versions.len();
+        let Bound { plan, columns, .. } =
+            self.read_source(relation, &format!("{qualifier}#source"))?;
+        let values = columns
+            .iter()
+            .zip(relation.columns.iter())
+            .map(|(column, own)| column.value.expr.clone().alias(&own.name));
+        let lineage =
+            if relation.view().is_some() { build::project(plan, values.collect())? } else { plan };
+        let schema = Arc::new(lineage.schema().as_arrow().clone());
+        let read =
+            Arc::new(CacheRead::new(entry, lineage, self.versions[first_version..].to_vec()));
+        self.caches.push(read.clone());
+        let table = Table { name: relation.name.clone(), schema, data: TableData::Cached(read) };
+        self.scan(table, qualifier, columns.iter().map(|column| (&column.name, column.value.ty)))
+    }
+
+    fn note_version(&mut self, version: impl Hash) {
+        self.versions.push(foldhash::quality::FixedState::default().hash_one(version));
+    }
+
+    fn read_source(&mut self, relation: &Arc<Relation>, qualifier: &str) -> Result<Bound> {
+        let data = match &relation.kind {
+            RelationKind::View(view) => return self.expand_view(relation, view),
+            RelationKind::Table(rows) => {
+                self.note_version((relation.oid, rows.version()));
+                TableData::Batches(rows.batches().cloned().collect())
+            }
+            RelationKind::Files(source) => {
+                let declared = source.has_declared_columns.then_some(&*relation.columns);
+                return self.scan_files(
+                    &relation.name,
+                    qualifier,
+                    self.sources.files.open(source, declared)?,
+                );
+            }
+            RelationKind::System => {
+                // These rows are made anew each time, so no cached copy is ever current.
+                self.note_version(rand::random::<u64>());
+                TableData::Batches(vec![crate::system::rows(
+                    relation,
+                    self.context,
+                    self.sources.cache,
+                )?])
+            }
+        };
+        self.scan_columns(&relation.name, qualifier, &relation.columns, data)
+    }
+
+    pub(super) fn scan_files(
+        &mut self,
+        name: &str,
+        qualifier: &str,
+        table: FileTable,
+    ) -> Result<Bound> {
+        self.note_version(table.version());
+        self.scan_columns(
+            name,
+            qualifier,
+            &table.columns.clone(),
+            TableData::Files(Arc::new(table)),
+        )
+    }
+
+    pub(super) fn scan_columns(
+        &mut self,
+        name: &str,
+        qualifier: &str,
+        columns: &[Column],
+        data: TableData,
+    ) -> Result<Bound> {
+        let table = Table { name: name.to_owned(), schema: Column::arrow_schema(columns), data };
+        self.scan(table, qualifier, columns.iter().map(|column| (&column.name, column.ty)))
+    }
+
+    /// `columns` gives the name and type by which the query knows each of the table's columns.
+    pub(super) fn scan<'n>(
+        &mut self,
+        table: Table,
+        qualifier: &str,
+        columns: impl Iterator<Item = (&'n String, Type)>,
+    ) -> Result<Bound> {
+        let is_new = self.qualifiers.insert(qualifier.to_owned());
+        let plan =
+            table.scan(&if is_new { qualifier.to_owned() } else { self.fresh(qualifier).name })?;
+        let columns = build::columns(&plan)
+            .into_iter()
+            .zip(columns)
+            .map(|(column, (name, ty))| Typed::new(column, ty).named(name));
+        Ok(Bound { columns: columns.collect(), plan, order: Vec::new() })
+    }
+
+    fn expand_view(&mut self, relation: &Arc<Relation>, view: &View) -> Result<Bound> {
+        if self.views.iter().any(|open| open.oid == relation.oid) {
+            bail!(INVALID_RECURSION, "infinite recursion detected in view \"{}\"", relation.name);
+        }
+        self.note_version((relation.oid, &view.sql));
+        let query = parse_query(&view.sql)?;
+        // A view sees nothing of the query that uses it.
+        let outside = (
+            std::mem::replace(&mut self.blocks, vec![Default::default()]),
+            std::mem::take(&mut self.ctes),
+        );
+        self.views.push(relation.clone());
+        let bound = self.typed_query(&query).map_err(|error| error.without_place());
+        self.views.pop();
+        (self.blocks, self.ctes) = outside;
+        let mut bound = bound?;
+        // Files that the view reads directly may have changed their columns.
+        if bound.columns.len() < relation.columns.len() {
+            bail!(
+                OBJECT_NOT_IN_STATE,
+                "the sources of view \"{}\" no longer have its columns",
+                relation.name
+            );
+        }
+        let conform = |(found, own): (Named, &Column)| match found.value.ty.unmodified()
+            == own.ty.unmodified()
+        {
+            true => Ok(found.value.named(&own.name)),
+            false => Ok(self.convert(found.value, own.ty, Coercion::Assignment)?.named(&own.name)),
+        };
+        bound.columns = bound
+            .columns
+            .into_iter()
+            .zip(relation.columns.iter())
+            .map(conform)
+            .collect::<Result<_>>()?;
+        bound.plan = self.project(bound.plan, &mut bound.columns)?;
+        Ok(bound)
+    }
+
+    /// `bound` with fresh names for its columns, so that it can appear in a plan again.
+    pub(super) fn renamed(&mut self, mut bound: Bound) -> Result<Bound> {
+        let mut expressions = Vec::new();
+        for Named { name, value } in &mut bound.columns {
+            let named;
+            (named, value.expr) = self.name_freshly(name, std::mem::take(&mut value.expr));
+            expressions.push(named);
+        }
+        Ok(Bound {
+            plan: build::project(bound.plan, expressions)?,
+            columns: bound.columns,
+            order: Vec::new(),
+        })
+    }
+}

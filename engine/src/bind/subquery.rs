@@ -1,0 +1,265 @@
+//! Subqueries in expressions.
+//!
+//! Each kind is put as an aggregate with exactly one row, which is then joined to the enclosing
+//! query. EXISTS and IN at the top of WHERE become semi and anti joins instead.
+
+use std::sync::Arc;
+
+use datafusion::functions_aggregate::array_agg::array_agg_udaf;
+use datafusion::functions_aggregate::first_last::first_value_udaf;
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
+use firesteel_catalog::{Error, Result, Type, bail};
+use itertools::Itertools;
+use sqlparser::ast::{Expr as Ast, InTarget, Query, UnaryOperator};
+
+use super::block::{Clause, Step, is_nullable};
+use super::compare::comparison;
+use super::expr::unparenthesized;
+use super::{Binder, Bound, Typed};
+use crate::plan::build;
+use crate::plan::inspect::outer_columns;
+use crate::postgres::aggregate::extreme;
+use crate::postgres::function::internal;
+
+pub struct SemiJoin {
+    pub plan: LogicalPlan,
+    pub kind: JoinType,
+    pub conditions: Vec<Expr>,
+    /// What must still be checked after the join.
+    pub residual: Option<Expr>,
+}
+
+impl Binder<'_> {
+    fn subquery(&mut self, query: &Query) -> Result<Bound> {
+        if matches!(self.block().clause, Clause::Standalone | Clause::Limit) {
+            return Err(Error::unsupported(format_args!(
+                "a subquery in {}",
+                self.block().clause.name()
+            )));
+        }
+        self.typed_query(query)
+    }
+
+    fn single_column(&mut self, query: &Query) -> Result<(Bound, Typed)> {
+        let bound = self.subquery(query)?;
+        let [only] = &bound.columns[..] else {
+            bail!(SYNTAX_ERROR, "subquery must return only one column")
+        };
+        let value = only.value.clone();
+        Ok((bound, value))
+    }
+
+    /// Aggregates all of `plan`, and gives the columns that will hold the results.
+    fn summarize<const N: usize>(
+        &mut self,
+        plan: LogicalPlan,
+        calls: [Expr; N],
+    ) -> Result<[Expr; N]> {
+        let named = calls.map(|call| self.name_freshly("subquery", call));
+        let summary = build::aggregate(
+            plan,
+            Vec::new(),
+            named.iter().map(|(call, _)| call.clone()).collect(),
+        )?;
+        self.block().steps.push(Step::Subquery(summary));
+        Ok(named.map(|(_, column)| column))
+    }
+
+    pub(super) fn scalar_subquery(&mut self, query: &Query) -> Result<Typed> {
+        let (Bound { plan, .. }, value) = self.single_column(query)?;
+        // What is computed from one row can be computed outside, for just the rows that need it.
+        if let LogicalPlan::Projection(projection) = &plan
+            && let [computed] = &projection.expr[..]
+            && !computed.is_volatile()
+        {
+            let computed = self.block().localize(computed.clone().unalias())?;
+            match projection.input.as_ref() {
+                LogicalPlan::EmptyRelation(row) if row.produce_one_row => {
+                    return Ok(Typed::new(computed, value.ty));
+                }
+                LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() => {
+                    self.block()
+                        .steps
+                        .push(Step::Subquery(Arc::unwrap_or_clone(projection.input.clone())));
+                    return Ok(Typed::new(computed, value.ty));
+                }
+                _ => {}
+            }
+        }
+        // Any aggregate gives the value of a lone row, and `min` is the fastest that does.
+        let pick = if value.ty.is_array { first_value_udaf() } else { extreme::<false>(value.ty) };
+        let plan =
+            if outer_columns(&plan).is_empty() { build::limit(plan, None, Some(2)) } else { plan };
+        let [picked, rows] =
+            self.summarize(plan, [pick.call(vec![value.expr]), build::count_rows()])?;
+        Ok(self.call(
+            &internal::SINGLE_VALUE,
+            vec![Typed::new(picked, value.ty), Typed::new(rows, Type::INT8)],
+            value.ty,
+        ))
+    }
+
+    pub(super) fn array_subquery(&mut self, query: &Query) -> Result<Typed> {
+        let (Bound { plan, order, .. }, value) = self.single_column(query)?;
+        if value.ty.is_array {
+            return Err(crate::postgres::array::multidimensional());
+        }
+        let collect = AggregateFunction::new_udf(
+            array_agg_udaf(),
+            vec![value.expr],
+            false,
+            None,
+            order,
+            None,
+        );
+        let [array] = self.summarize(plan, [Expr::AggregateFunction(collect)])?;
+        self.coalesce(vec![Typed::new(array, value.ty.array()), Typed::untyped(Some("{}"))])
+    }
+
+    fn has_rows(&mut self, plan: LogicalPlan) -> Result<Expr> {
+        let plan =
+            if outer_columns(&plan).is_empty() { build::limit(plan, None, Some(1)) } else { plan };
+        let [rows] = self.summarize(plan, [build::count_rows()])?;
+        Ok(rows.gt(lit(0i64)))
+    }
+
+    pub(super) fn exists(&mut self, query: &Query) -> Result<Typed> {
+        let plan = self.subquery(query)?.plan;
+        self.has_rows(plan).map(Typed::boolean)
+    }
+
+    /// Binds both sides of `left op ANY (query)`.
+    fn membership(&mut self, left: &Ast, query: &Query) -> Result<(Vec<Typed>, Bound)> {
+        let (values, mut bound) = (self.operands(left)?, self.subquery(query)?);
+        if values.len() != bound.columns.len() {
+            bail!(
+                SYNTAX_ERROR,
+                "subquery has too {} columns",
+                if values.len() < bound.columns.len() { "many" } else { "few" }
+            );
+        }
+        bound.plan = self.evaluated_once(bound.plan, false)?;
+        Ok((values, bound))
+    }
+
+    /// `left op ANY (query)`. With `inverts`, a row matches when `op` is false for it.
+    pub(super) fn any_subquery(
+        &mut self,
+        left: &Ast,
+        symbol: &str,
+        query: &Query,
+        inverts: bool,
+    ) -> Result<Typed> {
+        let (values, bound) = self.membership(left, query)?;
+        let operator = comparison(symbol)
+            .and_then(|operator| if inverts { operator.negate() } else { Some(operator) });
+        if let (Some(Operator::Eq), [value], [member]) = (operator, &values[..], &bound.columns[..])
+        {
+            let (value, member) = self.equality_keys(value.clone(), member.value.clone())?;
+            let value = self.materialize(value);
+            let outer = self.block().capture(value.clone())?;
+            let is_found = self.has_rows(build::filter(
+                bound.plan.clone(),
+                vec![member.clone().eq(outer.expr)],
+            )?)?;
+            let is_absent = self.surely_absent(value.expr, bound.plan, member)?;
+            return Ok(Typed::boolean(build::case(
+                vec![(is_found, lit(true)), (is_absent, lit(false))],
+                None,
+            )));
+        }
+        let captured = values.into_iter().map(|value| {
+            let value = if value.is_unknown() { value } else { self.materialize(value) };
+            self.block().capture(value)
+        });
+        let mut values: Vec<Typed> = captured.try_collect()?;
+        let mut members = bound.columns.into_iter().map(|column| column.value).collect_vec();
+        let test = match operator {
+            Some(operator) => self.compare_rows(values, operator, members)?,
+            None if values.len() == 1 => {
+                let test = self.operate(values.remove(0), symbol, members.remove(0))?;
+                let test = self.condition(test, "ANY")?;
+                if inverts { !test } else { test }
+            }
+            None => return Err(Error::unsupported(format_args!("comparing rows by {symbol}"))),
+        };
+        // The best of true, unknown and false over all rows, as 2, 1 and 0.
+        let grade =
+            build::case(vec![(test.clone(), lit(2)), (test.is_null(), lit(1))], Some(lit(0)));
+        let [best] = self.summarize(bound.plan, [extreme::<true>(Type::INT4).call(vec![grade])])?;
+        let branches =
+            vec![(best.clone().eq(lit(2)), lit(true)), (best.eq(lit(1)), build::null_boolean())];
+        Ok(Typed::boolean(build::case(branches, Some(lit(false)))))
+    }
+
+    fn equality_keys(&mut self, value: Typed, member: Typed) -> Result<(Typed, Expr)> {
+        let (value, member) = self.comparable(value, "=", member)?;
+        Ok((self.equality_key(value)?, self.equality_key(member)?.expr))
+    }
+
+    /// Whether a value that equals no member is therefore not IN them, rather than unknown.
+    fn surely_absent(&mut self, value: Expr, members: LogicalPlan, member: Expr) -> Result<Expr> {
+        let [rows, known] = self.summarize(members, [build::count_rows(), build::count(member)])?;
+        Ok(rows.clone().eq(lit(0i64)).or(value.is_not_null().and(rows.eq(known))))
+    }
+
+    /// Binds a conjunct of WHERE over `input` as a join, if it is EXISTS or IN.
+    pub(super) fn semi_join(
+        &mut self,
+        conjunct: &Ast,
+        input: &LogicalPlan,
+    ) -> Result<Option<SemiJoin>> {
+        let (mut conjunct, mut is_negated) = (unparenthesized(conjunct), false);
+        while let Ast::UnaryOp { op: UnaryOperator::Not, expr } = conjunct {
+            (conjunct, is_negated) = (unparenthesized(expr), !is_negated);
+        }
+        let kind = |negated: &bool| {
+            if *negated == is_negated { JoinType::LeftSemi } else { JoinType::LeftAnti }
+        };
+        let (left, query, kind) = match conjunct {
+            Ast::Exists { subquery, negated } => {
+                let plan = self.subquery(subquery)?.plan;
+                let plan = if outer_columns(&plan).is_empty() {
+                    build::limit(plan, None, Some(1))
+                } else {
+                    plan
+                };
+                return Ok(Some(SemiJoin {
+                    plan,
+                    kind: kind(negated),
+                    conditions: Vec::new(),
+                    residual: None,
+                }));
+            }
+            Ast::In { expr, target: InTarget::Subquery(query), negated, .. } => {
+                (expr, query, kind(negated))
+            }
+            _ => return Ok(None),
+        };
+        let (values, bound) = self.membership(left, query)?;
+        let keys = values
+            .into_iter()
+            .zip(&bound.columns)
+            .map(|(value, member)| self.equality_keys(value, member.value.clone()));
+        let keys: Vec<(Typed, Expr)> = keys.try_collect()?;
+        let mut conditions =
+            keys.iter().map(|(value, member)| value.expr.clone().eq(member.clone())).collect_vec();
+        let has_nulls = keys.iter().any(|(value, member)| {
+            is_nullable(&value.expr, input) || is_nullable(member, &bound.plan)
+        });
+        let mut residual = None;
+        match &keys[..] {
+            _ if kind == JoinType::LeftSemi || !has_nulls => {}
+            [(value, member)] => {
+                residual = Some(self.surely_absent(
+                    value.expr.clone(),
+                    bound.plan.clone(),
+                    member.clone(),
+                )?)
+            }
+            _ => conditions = vec![super::compare::all(conditions).is_not_false()],
+        }
+        Ok(Some(SemiJoin { plan: bound.plan, kind, conditions, residual }))
+    }
+}

@@ -1,0 +1,94 @@
+//! What each kind of statement does.
+
+mod cache;
+mod define;
+mod explain;
+mod insert;
+mod settings;
+
+use std::sync::Arc;
+
+use firesteel_catalog::{Column, Result, bail};
+
+use crate::bind::Parameter;
+use crate::connection::{Connection, Outcome, TransactionStatus};
+use crate::parse::{Command, Statement};
+use crate::postgres::settings::Scope;
+
+impl Connection {
+    pub(crate) async fn dispatch(
+        &mut self,
+        statement: &Statement,
+        parameters: &[Parameter],
+    ) -> Result<Outcome> {
+        match statement.command() {
+            Command::Query(_) | Command::Insert(_) => {
+                let (target, rows) = self.query(statement, parameters).await?;
+                self.deliver(target, rows).await
+            }
+            Command::Explain { analyze, .. } => self.explain(statement, *analyze, parameters).await,
+            Command::CreateSchema { name, if_not_exists } => {
+                self.create_schema(name, *if_not_exists)
+            }
+            Command::CreateTable(table) => self.create_table(statement, table, parameters).await,
+            Command::CreateView(view) => {
+                self.create_view(statement, view).await.and(Outcome::done("CREATE VIEW"))
+            }
+            Command::Drop { kind, names, if_exists, cascade } => {
+                self.drop_objects(*kind, names, *if_exists, *cascade)
+            }
+            Command::Cache { name, level, view } => {
+                self.cache(statement, name, level.as_deref(), view.as_deref()).await
+            }
+            Command::Uncache { name, if_exists } => self.uncache(name, *if_exists),
+            Command::ClearCache => {
+                self.engine.cache.retain(|_| false);
+                Outcome::done("CLEAR CACHE")
+            }
+            Command::Set { name, value, scope, tag } => {
+                self.set(name, value.as_deref(), *scope).and(Outcome::done(tag))
+            }
+            Command::ResetAll => self
+                .context
+                .change_settings(Scope::Connection, |settings| settings.reset_all())
+                .and(Outcome::done("RESET")),
+            Command::Show(name) => self.show(name.as_deref()),
+            Command::Transaction(command) => self.control_transaction(command),
+            Command::Prepare { name, types, statement } => {
+                let prepared = self.prepare(statement.clone(), types.clone()).await?;
+                self.store_prepared(name, prepared).and(Outcome::done("PREPARE"))
+            }
+            Command::Execute { name, arguments } => {
+                Box::pin(self.execute_named(name, arguments, parameters)).await
+            }
+            Command::Deallocate(name) => {
+                name.as_deref().map(|name| self.find_prepared(name)).transpose()?;
+                self.forget_prepared(name.as_deref());
+                Outcome::done(if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" })
+            }
+            Command::DiscardAll => self.discard_all(),
+            // Nothing can be listened to, so nothing is.
+            Command::Unlisten => Outcome::done("UNLISTEN"),
+            Command::Unsupported(error) => Err(error.clone()),
+        }
+    }
+
+    /// The columns of a statement that is not a query, if it returns rows.
+    pub(crate) fn utility_columns(&self, command: &Command) -> Result<Option<Arc<[Column]>>> {
+        Ok(match command {
+            Command::Explain { .. } => Some(explain::columns()),
+            Command::Show(name) => Some(settings::columns(name.as_deref())),
+            Command::Execute { name, .. } => self.find_prepared(name)?.columns.clone(),
+            _ => None,
+        })
+    }
+
+    fn discard_all(&mut self) -> Result<Outcome> {
+        if self.transaction_status() != TransactionStatus::Idle {
+            bail!(ACTIVE_TRANSACTION, "DISCARD ALL cannot run inside a transaction block");
+        }
+        self.forget_prepared(None);
+        self.context.change_settings(Scope::Connection, |settings| settings.reset_all())?;
+        self.drop_temporary_objects().and(Outcome::done("DISCARD ALL"))
+    }
+}

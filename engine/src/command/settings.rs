@@ -1,0 +1,44 @@
+//! SET and SHOW.
+
+use std::sync::Arc;
+
+use firesteel_catalog::{Column, Result};
+
+use crate::connection::{Connection, Outcome, Rows, text_columns};
+use crate::postgres::settings::{DEFINITIONS, Scope, proper_name};
+
+pub fn columns(name: Option<&str>) -> Arc<[Column]> {
+    name.map_or_else(
+        || text_columns(&["name", "setting"]),
+        |name| text_columns(&[proper_name(name)]),
+    )
+}
+
+impl Connection {
+    /// With no value, resets.
+    pub(super) fn set(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
+        let scope = if name.starts_with("transaction_") { Scope::Transaction } else { scope };
+        self.context.change_settings(scope, |settings| match value {
+            Some(value) => settings.set(name, value),
+            None => settings.reset(name),
+        })
+    }
+
+    pub(super) fn show(&self, name: Option<&str>) -> Result<Outcome> {
+        let settings = self.context.settings();
+        let names: Vec<String> = name.map_or_else(
+            || DEFINITIONS.iter().map(|found| found.name.to_owned()).collect(),
+            |name| vec![name.to_owned()],
+        );
+        let values = names
+            .iter()
+            .map(|name| settings.get(name).map(str::to_owned))
+            .collect::<Result<_>>()?;
+        Rows::of_text(
+            "SHOW",
+            columns(name),
+            if name.is_some() { vec![values] } else { vec![names, values] },
+        )
+        .map(Outcome::Rows)
+    }
+}

@@ -1,0 +1,109 @@
+//! A statement's result.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use firesteel_catalog::{Column, Result, Type};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::postgres::context::Context;
+
+pub enum Outcome {
+    Rows(Rows),
+    /// The command tag, such as `INSERT 0 3`.
+    Done(String),
+}
+
+impl Outcome {
+    pub(crate) fn done(tag: &str) -> Result<Self> {
+        Ok(Self::Done(tag.to_owned()))
+    }
+}
+
+/// Rows that are computed as they are taken. Dropping this stops the query.
+pub struct Rows {
+    pub columns: Arc<[Column]>,
+    /// The command tag, if it is not SELECT with the number of rows.
+    pub tag: Option<&'static str>,
+    source: Source,
+}
+
+enum Source {
+    Ready(VecDeque<RecordBatch>),
+    /// The channel ends with `None`, so that a task that dies is not taken for a finished one.
+    Running {
+        batches: mpsc::Receiver<Result<Option<RecordBatch>>>,
+        context: Arc<Context>,
+        _task: AbortOnDropHandle<()>,
+    },
+}
+
+impl Rows {
+    pub(crate) fn ready(columns: Arc<[Column]>, batches: Vec<RecordBatch>) -> Self {
+        Self { columns, tag: None, source: Source::Ready(batches.into()) }
+    }
+
+    pub(crate) fn running(
+        columns: Arc<[Column]>,
+        batches: mpsc::Receiver<Result<Option<RecordBatch>>>,
+        context: Arc<Context>,
+        task: AbortOnDropHandle<()>,
+    ) -> Self {
+        Self { columns, tag: None, source: Source::Running { batches, context, _task: task } }
+    }
+
+    /// A result of text columns, each given whole.
+    pub(crate) fn of_text(
+        tag: &'static str,
+        columns: Arc<[Column]>,
+        values: Vec<Vec<String>>,
+    ) -> Result<Self> {
+        let arrays = values
+            .into_iter()
+            .map(|texts| Arc::new(StringViewArray::from_iter_values(texts)) as ArrayRef);
+        let batch = RecordBatch::try_new(Column::arrow_schema(&columns), arrays.collect())?;
+        Ok(Self { tag: Some(tag), ..Self::ready(columns, vec![batch]) })
+    }
+
+    /// The next batch, which is never empty. Its arrays are those of [`Type::arrow`].
+    pub async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            let batch = match &mut self.source {
+                Source::Ready(batches) => batches.pop_front(),
+                Source::Running { batches, context, .. } => {
+                    let lost = || {
+                        Err(firesteel_catalog::Error::internal(
+                            "the query stopped without an answer",
+                        ))
+                    };
+                    context
+                        .interrupt
+                        .guard(async { batches.recv().await.unwrap_or_else(lost) })
+                        .await?
+                }
+            };
+            match batch {
+                Some(batch) if batch.num_rows() == 0 => {}
+                Some(batch) => return Ok(Some(batch)),
+                None => {
+                    self.source = Source::Ready(VecDeque::new());
+                    return Ok(None);
+                }
+            }
+        }
+    }
+
+    pub async fn collect(mut self) -> Result<Vec<RecordBatch>> {
+        let mut batches = Vec::new();
+        while let Some(batch) = self.next().await? {
+            batches.push(batch);
+        }
+        Ok(batches)
+    }
+}
+
+pub(crate) fn text_columns(names: &[&str]) -> Arc<[Column]> {
+    names.iter().map(|name| Column::new(*name, Type::TEXT)).collect()
+}

@@ -1,0 +1,194 @@
+//! One thread's registers, and the running of programs and Arrow expressions on a vector.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::compute::take;
+use datafusion::physical_plan::aggregates::group_values::GroupValues;
+use firesteel_catalog::{Error, Result};
+
+use super::formula::{FormulaId, Formulas, Shape};
+use super::lookup::Lookups;
+use super::program::{Instruction, Program, Register};
+use super::specialize::Specializer;
+use super::{VECTOR_ROWS, kernels};
+use crate::encoding::{Chunk, Rows, integers, with_offsets};
+use crate::error::FromDataFusion;
+
+struct Vector {
+    values: Box<[i64]>,
+    /// What it is filled with, so that a constant is not written again for each vector.
+    constant: Option<i64>,
+}
+
+pub struct Evaluator {
+    pub formulas: Arc<Formulas>,
+    pub lookups: Lookups,
+    /// For each group key that is not an integer, the numbers given to its values.
+    pub dictionaries: Vec<Box<dyn GroupValues>>,
+    registers: Vec<Vector>,
+    /// What Arrow has computed for the current vector.
+    computed: Vec<(FormulaId, ArrayRef)>,
+    rows: usize,
+}
+
+impl Evaluator {
+    pub fn new(formulas: Arc<Formulas>) -> Self {
+        Self {
+            formulas,
+            lookups: Lookups::default(),
+            dictionaries: Vec::new(),
+            registers: Vec::new(),
+            computed: Vec::new(),
+            rows: 0,
+        }
+    }
+
+    pub fn specializer<'a>(&'a mut self, chunk: &'a Chunk) -> Specializer<'a> {
+        Specializer {
+            formulas: &self.formulas,
+            chunk,
+            lookups: &mut self.lookups,
+            program: Program::default(),
+        }
+    }
+
+    pub fn get(&self, register: Register) -> &[i64] {
+        &self.registers[register.index].values[..self.rows]
+    }
+
+    /// Moves on to other rows, forgetting what was computed for the last.
+    pub fn start_vector(&mut self, rows: Rows) {
+        self.computed.clear();
+        self.rows = rows.len();
+    }
+
+    /// Runs the instructions at `steps` on at most [`VECTOR_ROWS`] rows.
+    pub fn run(
+        &mut self,
+        program: &Program,
+        steps: &[usize],
+        chunk: &Chunk,
+        rows: Rows,
+    ) -> Result<()> {
+        self.start_vector(rows);
+        if self.registers.len() < program.instructions.len() {
+            self.registers.resize_with(program.instructions.len(), || Vector {
+                values: Box::default(),
+                constant: None,
+            });
+        }
+        for &step in steps {
+            let mut out = std::mem::take(&mut self.registers[step].values);
+            let constant = if let Instruction::Constant(value) = program.instructions[step] {
+                Some(value)
+            } else {
+                None
+            };
+            if out.is_empty() {
+                out = vec![0; VECTOR_ROWS].into();
+            }
+            match constant {
+                Some(value) if self.registers[step].constant != constant => out.fill(value),
+                Some(_) => {}
+                None => {
+                    self.execute(&program.instructions[step], chunk, rows, &mut out[..rows.len()])?
+                }
+            }
+            self.registers[step] = Vector { values: out, constant };
+        }
+        Ok(())
+    }
+
+    fn execute(
+        &mut self,
+        instruction: &Instruction,
+        chunk: &Chunk,
+        rows: Rows,
+        out: &mut [i64],
+    ) -> Result<()> {
+        let input = |register: usize| &self.registers[register].values[..rows.len()];
+        let mismatch = || Error::internal("a program does not fit its chunk");
+        match *instruction {
+            Instruction::Constant(value) => out.fill(value),
+            Instruction::Load(column) => {
+                let packed = chunk.columns[column].packed().ok_or_else(mismatch)?;
+                with_offsets!(packed, |offsets| kernels::load(offsets, packed.min, rows, out));
+            }
+            Instruction::LoadPresence(column) => {
+                kernels::load_bits(
+                    chunk.columns[column].nulls.as_ref().ok_or_else(mismatch)?.validity(),
+                    rows,
+                    out,
+                );
+            }
+            Instruction::Binary(operation, left, right) => {
+                kernels::binary(operation, input(left), input(right), out)
+            }
+            Instruction::Divide { dividend, divisor, is_narrow } => {
+                kernels::divide(input(dividend), divisor, is_narrow, out)
+            }
+            Instruction::Choose { condition, then, otherwise } => {
+                kernels::choose(input(condition), input(then), input(otherwise), out)
+            }
+            Instruction::LookUp { ref table, first, key } => {
+                kernels::look_up(&table.0, first, input(key), out)
+            }
+            Instruction::Evaluate(id) => out.copy_from_slice(
+                &integers::from_array(&self.arrow(id, chunk, rows)?).ok_or_else(mismatch)?,
+            ),
+            Instruction::EvaluatePresence(id) => match self.arrow(id, chunk, rows)?.nulls() {
+                Some(nulls) => kernels::load_bits(
+                    nulls.validity(),
+                    Rows::Range { start: nulls.offset(), end: nulls.offset() + nulls.len() },
+                    out,
+                ),
+                None => out.fill(1),
+            },
+            Instruction::Intern(id, dictionary) => {
+                let values = self.arrow(id, chunk, rows)?;
+                out.copy_from_slice(&intern(self.dictionaries[dictionary].as_mut(), values)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// A formula's values for the rows of the current vector, as an Arrow array.
+    pub fn arrow(&mut self, id: FormulaId, chunk: &Chunk, rows: Rows) -> Result<ArrayRef> {
+        if let Some((_, values)) = self.computed.iter().find(|(known, _)| *known == id) {
+            return Ok(values.clone());
+        }
+        let formulas = self.formulas.clone();
+        let decode = |&column: &usize| {
+            chunk.columns[column].decode(rows, formulas.schema.field(column).data_type())
+        };
+        let values = match &formulas[id].shape {
+            Shape::Column(column) => decode(column)?,
+            _ => match (self.lookups.get(&formulas, id, chunk), &formulas[id].columns[..]) {
+                (Some(lookup), &[column]) if let Some(packed) = chunk.columns[column].packed() => {
+                    let mut entries = packed.map(rows, |key| key.abs_diff(lookup.first) as u32);
+                    for (entry, is_present) in entries
+                        .iter_mut()
+                        .zip(chunk.columns[column].nulls_at(rows).iter().flatten())
+                    {
+                        *entry = if is_present { *entry } else { lookup.results.len() as u32 - 1 };
+                    }
+                    take(&lookup.results, &UInt32Array::from(entries), None)?
+                }
+                (_, columns) => formulas.evaluate(
+                    id,
+                    columns.iter().map(decode).collect::<Result<_>>()?,
+                    rows.len(),
+                )?,
+            },
+        };
+        self.computed.push((id, values.clone()));
+        Ok(values)
+    }
+}
+
+pub fn intern(dictionary: &mut dyn GroupValues, values: ArrayRef) -> Result<Vec<i64>> {
+    let mut numbers = Vec::with_capacity(values.len());
+    dictionary.intern(&[values], &mut numbers).sql()?;
+    Ok(numbers.into_iter().map(|number| number as i64).collect())
+}

@@ -1,0 +1,36 @@
+//! The tuned path: scan, filter and map-side aggregation in one pass over encoded chunks.
+//!
+//! A query's expressions become [`formula`]s once. For each chunk they are then specialised to
+//! its encodings and bounds, in the first of three ways that applies:
+//!
+//! 1. As a [`program`] of plain 64-bit operations, where the bounds prove that nothing overflows.
+//! 2. As a [`lookup`] table, if the expression reads one column with few possible values. It is
+//!    evaluated once for each of them.
+//! 3. As the same Arrow expression that the plain operators use, on just the selected rows.
+//!
+//! Only the third can raise an error, so errors are the same with the tuned path off.
+//!
+//! | Module | Duty |
+//! |---|---|
+//! | `scan`, `aggregate` | The two operators |
+//! | `filter` | A chunk's selection vector |
+//! | `groups`, `accumulators` | The state of map-side aggregation |
+//! | `kernels` | The loops, compiled for each instruction set |
+
+mod accumulators;
+mod aggregate;
+mod evaluator;
+mod filter;
+mod formula;
+mod groups;
+mod kernels;
+mod lookup;
+mod program;
+mod scan;
+mod specialize;
+
+pub use aggregate::FusedAggregateExec;
+pub use scan::CachedScanExec;
+
+/// Rows in a vector. A few registers of this length fit the processor's nearest caches.
+const VECTOR_ROWS: usize = 2048;

@@ -1,0 +1,79 @@
+//! Physical plans: our operators, and the planner that combines them with DataFusion's.
+//!
+//! | Module | Duty |
+//! |---|---|
+//! | `planner` | Logical plan to physical plan, with every exchange placed explicitly |
+//! | `fused` | The tuned path over cached tables |
+//! | `file_scan`, `series`, `memory_scan` | The other sources |
+//! | `coalesce`, `numbering`, `shared` | What hints and shared subplans need |
+//! | `expression`, `logical` | Scalar expressions, and AND and OR that never raise needlessly |
+//! | `short` | Runs a short statement without any of the above |
+
+mod coalesce;
+pub mod explain;
+mod expression;
+mod file_scan;
+mod fused;
+mod logical;
+mod memory_scan;
+mod numbering;
+mod operator;
+mod planner;
+mod series;
+mod shared;
+pub mod short;
+
+use std::sync::Arc;
+
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+pub use expression::evaluate_constant;
+use firesteel_catalog::Result;
+
+use crate::bind::BoundPlan;
+use crate::cache::CacheRead;
+use crate::error::FromDataFusion;
+use crate::postgres::context::Context;
+use crate::resources::Resources;
+
+pub type Plan = Arc<dyn ExecutionPlan>;
+
+/// Rows in a batch, as DataFusion's operators make them too.
+pub const BATCH_ROWS: usize = 8192;
+const ROWS_BEFORE_MAP_SIDE: &str = "rows_before_map_side";
+
+/// Plans and runs one connection's queries. Use it on the query runtime.
+#[derive(Clone)]
+pub struct Executor {
+    pub resources: Arc<Resources>,
+    pub context: Arc<Context>,
+}
+
+impl Executor {
+    /// Every cache that `plan` reads must be filled.
+    pub fn plan(&self, plan: LogicalPlan) -> Result<Plan> {
+        planner::plan(plan, self)
+    }
+
+    pub async fn fill(&self, caches: &[Arc<CacheRead>]) -> Result<()> {
+        for cache in caches {
+            cache.ensure_filled(self).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn fill_and_plan(&self, bound: BoundPlan) -> Result<Plan> {
+        self.fill(&bound.caches).await?;
+        self.plan(bound.plan)
+    }
+
+    pub fn task_context(&self) -> Arc<TaskContext> {
+        self.resources.task_context.clone()
+    }
+
+    /// The rows of all partitions. Dropping the stream stops the work.
+    pub fn stream(&self, plan: Plan) -> Result<SendableRecordBatchStream> {
+        execute_stream(plan, self.task_context()).sql()
+    }
+}

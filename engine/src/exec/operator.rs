@@ -1,0 +1,195 @@
+//! What our operators have in common, so that each need only say what is its own.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
+};
+use firesteel_catalog::Result;
+use futures::{Stream, TryStreamExt};
+
+use super::Plan;
+use crate::error::{DataFusionResult, IntoDataFusion};
+
+/// How long a source may keep its thread before other queries, and cancellation, get a turn.
+const TIME_SLICE: Duration = Duration::from_millis(2);
+
+/// What an operator is given to run one of its partitions.
+pub struct Run<'a> {
+    pub partition: usize,
+    pub inputs: &'a [Plan],
+    pub schema: SchemaRef,
+    pub metrics: &'a ExecutionPlanMetricsSet,
+}
+
+impl Run<'_> {
+    /// Counts the rows of `batches` as this partition's output.
+    pub fn output(
+        &self,
+        batches: impl Stream<Item = DataFusionResult<RecordBatch>> + Send + 'static,
+    ) -> SendableRecordBatchStream {
+        let baseline = BaselineMetrics::new(self.metrics, self.partition);
+        let counted = batches.inspect_ok(move |batch| baseline.output_rows().add(batch.num_rows()));
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), counted))
+    }
+}
+
+pub trait Operator: Clone + Send + Sync + 'static {
+    const NAME: &'static str;
+
+    fn schema(&self, inputs: &[Plan]) -> Result<Schema> {
+        Ok(inputs.first().map_or_else(Schema::empty, |input| input.schema().as_ref().clone()))
+    }
+
+    fn partitions(&self, inputs: &[Plan]) -> usize {
+        inputs.first().map_or(1, |input| input.output_partitioning().partition_count())
+    }
+
+    /// The details that EXPLAIN shows after the name.
+    fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result;
+
+    fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream>;
+
+    /// A copy that can run again, as each round of a recursive query needs.
+    fn restarted(&self) -> Self {
+        self.clone()
+    }
+
+    fn over(self, inputs: Vec<Plan>) -> Result<Plan> {
+        let equivalences = EquivalenceProperties::new(Arc::new(self.schema(&inputs)?));
+        let partitioning = Partitioning::UnknownPartitioning(self.partitions(&inputs));
+        let properties = PlanProperties::new(
+            equivalences,
+            partitioning,
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
+        Ok(Arc::new(Exec {
+            operator: self,
+            inputs,
+            properties,
+            metrics: ExecutionPlanMetricsSet::new(),
+        }))
+    }
+
+    fn of(plan: &Plan) -> Option<&Self> {
+        plan.downcast_ref::<Exec<Self>>().map(|exec| &exec.operator)
+    }
+}
+
+struct Exec<O> {
+    operator: O,
+    inputs: Vec<Plan>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl<O: Operator> ExecutionPlan for Exec<O> {
+    fn name(&self) -> &str {
+        O::NAME
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.inputs.iter().collect()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&PhysicalExprRef) -> DataFusionResult<TreeNodeRecursion>,
+    ) -> DataFusionResult<TreeNodeRecursion> {
+        // DataFusion looks here for dynamic filters, of which ours have none.
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> DataFusionResult<Plan> {
+        self.operator.restarted().over(inputs).into_datafusion()
+    }
+
+    fn reset_state(self: Arc<Self>) -> DataFusionResult<Plan> {
+        self.operator.restarted().over(self.inputs.clone()).into_datafusion()
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> DataFusionResult<SendableRecordBatchStream> {
+        let run =
+            Run { partition, inputs: &self.inputs, schema: self.schema(), metrics: &self.metrics };
+        self.operator.execute(run, context).into_datafusion()
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}
+
+impl<O: Operator> DisplayAs for Exec<O> {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl<O: Operator> fmt::Debug for Exec<O> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: partitions={}, ", O::NAME, self.properties.partitioning.partition_count())?;
+        self.operator.describe(f)
+    }
+}
+
+/// What one bounded piece of a source's work gave.
+pub enum Produced {
+    Batches(Vec<RecordBatch>),
+    End,
+}
+
+impl From<Option<RecordBatch>> for Produced {
+    fn from(batch: Option<RecordBatch>) -> Self {
+        batch.map_or(Self::End, |batch| Self::Batches(vec![batch]))
+    }
+}
+
+/// A stream that calls `step` only when its reader wants rows, so that a LIMIT stops it.
+pub fn source_stream(
+    run: &Run,
+    step: impl FnMut() -> Result<Produced> + Send + 'static,
+) -> SendableRecordBatchStream {
+    let time = datafusion::physical_plan::metrics::MetricBuilder::new(run.metrics)
+        .elapsed_compute(run.partition);
+    let state = (step, VecDeque::new(), Instant::now(), time);
+    run.output(futures::stream::try_unfold(
+        state,
+        async |(mut step, mut ready, mut last_yield, time)| {
+            loop {
+                if last_yield.elapsed() > TIME_SLICE {
+                    tokio::task::yield_now().await;
+                    last_yield = Instant::now();
+                }
+                if let Some(batch) = ready.pop_front() {
+                    return Ok(Some((batch, (step, ready, last_yield, time))));
+                }
+                let _timer = time.timer();
+                match step().into_datafusion()? {
+                    Produced::Batches(batches) => ready.extend(batches),
+                    Produced::End => return Ok(None),
+                }
+            }
+        },
+    ))
+}

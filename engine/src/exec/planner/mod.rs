@@ -1,0 +1,262 @@
+//! Logical plans to physical ones.
+//!
+//! DataFusion's planner leaves exchanges to a later rule, which also removes any that it finds.
+//! Hints need a partitioning to stay as it was asked for, so this planner places every exchange
+//! and sort itself, in one pass from the leaves up.
+
+mod aggregate;
+mod exchange;
+mod join;
+mod order;
+mod scan;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::logical_expr::{Filter, LogicalPlan, Projection, Unnest};
+use datafusion::physical_expr::conjunction;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
+use firesteel_catalog::{Error, Result};
+use itertools::Itertools;
+
+use super::expression::{all_true, compile_all, compile_conjuncts};
+use super::file_scan::FileScanExec;
+use super::fused::CachedScanExec;
+use super::numbering::{NumberingExec, Numbers};
+use super::operator::Operator;
+use super::shared::SharedExec;
+use super::{Executor, Plan};
+use crate::error::FromDataFusion;
+use crate::optimize::{inline_single_uses, optimize};
+use crate::plan::{Marker, MarkerNode};
+use crate::postgres::settings::Settings;
+
+/// The share of rows assumed to pass a filter that cannot be tried on a sample.
+const DEFAULT_SELECTIVITY: f64 = 0.25;
+/// The rows assumed for each list that is expanded.
+const DEFAULT_LIST_LENGTH: f64 = 10.0;
+
+#[derive(Clone)]
+struct Planned {
+    plan: Plan,
+    /// An estimate, from which joins choose their build side.
+    rows: f64,
+    /// The share of its tables' rows that filters are estimated to have kept.
+    kept: f64,
+    /// A BROADCAST hint on its way up to the nearest join.
+    broadcast: Option<String>,
+}
+
+impl Planned {
+    fn new(plan: Plan, rows: f64) -> Self {
+        Self { plan, rows, kept: 1.0, broadcast: None }
+    }
+
+    fn with(self, plan: Plan) -> Self {
+        Self { plan, ..self }
+    }
+
+    fn partitions(&self) -> usize {
+        self.plan.output_partitioning().partition_count()
+    }
+}
+
+struct Planner<'a> {
+    executor: &'a Executor,
+    settings: Arc<Settings>,
+    shared: HashMap<usize, Planned>,
+}
+
+pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<Plan> {
+    let mut planner =
+        Planner { executor, settings: executor.context.settings(), shared: HashMap::new() };
+    Ok(planner.optimized(inline_single_uses(logical)?)?.plan)
+}
+
+impl Planner<'_> {
+    fn optimized(&mut self, logical: LogicalPlan) -> Result<Planned> {
+        let mut planned = self.node(&optimize(logical)?)?;
+        self.drop_broadcast(&mut planned, "there is no join above that relation");
+        Ok(planned)
+    }
+
+    fn drop_broadcast(&self, planned: &mut Planned, reason: &str) {
+        if let Some(hint) = planned.broadcast.take() {
+            self.executor.context.notice(format!("hint {hint} was not applied: {reason}"));
+        }
+    }
+
+    /// The scan that `planned` is, if the tuned path may move work into it.
+    fn fusable<'p>(&self, planned: &'p Planned) -> Option<&'p CachedScanExec> {
+        CachedScanExec::of(&planned.plan).filter(|_| self.settings.fast_paths)
+    }
+
+    fn node(&mut self, node: &LogicalPlan) -> Result<Planned> {
+        match node {
+            LogicalPlan::TableScan(scan) => self.scan(scan),
+            LogicalPlan::Filter(filter) => self.filter(filter),
+            LogicalPlan::Projection(projection) => self.projection(projection),
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
+            LogicalPlan::Join(join) => self.join(join, None),
+            LogicalPlan::Sort(sort) => self.sort(sort),
+            LogicalPlan::Limit(limit) => self.limit(limit),
+            LogicalPlan::Window(window) => self.window(window),
+            LogicalPlan::Unnest(unnest) => self.unnest(unnest),
+            LogicalPlan::SubqueryAlias(alias) => self.node(&alias.input),
+            LogicalPlan::EmptyRelation(empty) => Ok(match empty.produce_one_row {
+                true => Planned::new(
+                    Arc::new(PlaceholderRowExec::new(empty.schema.inner().clone())),
+                    1.0,
+                ),
+                false => Planned::new(Arc::new(EmptyExec::new(empty.schema.inner().clone())), 0.0),
+            }),
+            LogicalPlan::Union(union) => {
+                let inputs = union.inputs.iter().map(|input| self.node(input)).try_collect()?;
+                self.union(inputs)
+            }
+            LogicalPlan::RecursiveQuery(query) => {
+                let (first, next) =
+                    (self.node(&query.static_term)?, self.node(&query.recursive_term)?);
+                let (rows, schema) = (first.rows + next.rows, query.schema.inner().clone());
+                let [first, next] = [first.plan, next.plan].map(exchange::gather);
+                Ok(Planned::new(
+                    Arc::new(
+                        RecursiveQueryExec::try_new(
+                            query.name.clone(),
+                            schema,
+                            first,
+                            next,
+                            query.is_distinct,
+                        )
+                        .sql()?,
+                    ),
+                    rows,
+                ))
+            }
+            _ => match MarkerNode::of(node) {
+                Some(marker) => self.marker(marker),
+                None => Err(Error::internal(format_args!("{} cannot be planned", node.display()))),
+            },
+        }
+    }
+
+    fn union(&self, mut inputs: Vec<Planned>) -> Result<Planned> {
+        inputs
+            .iter_mut()
+            .for_each(|input| self.drop_broadcast(input, "there is no join above that relation"));
+        let rows = inputs.iter().map(|input| input.rows).sum();
+        Ok(Planned::new(
+            UnionExec::try_new(inputs.into_iter().map(|input| input.plan).collect()).sql()?,
+            rows,
+        ))
+    }
+
+    fn marker(&mut self, node: &MarkerNode) -> Result<Planned> {
+        match &node.marker {
+            Marker::Broadcast(hint) => {
+                Ok(Planned { broadcast: Some(hint.clone()), ..self.node(&node.input)? })
+            }
+            Marker::Partition(partitioning) => {
+                let input = self.node(&node.input)?;
+                let plan =
+                    exchange::as_hinted(input.plan.clone(), partitioning, node.input.schema())?;
+                Ok(input.with(plan))
+            }
+            Marker::PartitionId(column) => {
+                let input = self.node(&node.input)?;
+                let plan = NumberingExec { column: column.clone(), numbers: Numbers::Own }
+                    .over(vec![input.plan.clone()])?;
+                Ok(input.with(plan))
+            }
+            Marker::Shared(number) => {
+                if !self.shared.contains_key(number) {
+                    let input = self.optimized(node.input.as_ref().clone())?;
+                    let plan = SharedExec::new(*number).over(vec![input.plan.clone()])?;
+                    self.shared.insert(*number, input.with(plan));
+                }
+                Ok(self.shared[number].clone())
+            }
+        }
+    }
+
+    fn filter(&mut self, filter: &Filter) -> Result<Planned> {
+        let input = self.node(&filter.input)?;
+        let conjuncts = compile_conjuncts(&filter.predicate, filter.input.schema())?;
+        let filtered = CachedScanExec::of(&input.plan).and_then(|scan| scan.filtered(&conjuncts));
+        let rows = filtered
+            .as_ref()
+            .map_or(input.rows * DEFAULT_SELECTIVITY, CachedScanExec::estimated_rows);
+        let plan =
+            match (filtered.filter(|_| self.settings.fast_paths), FileScanExec::of(&input.plan)) {
+                (Some(scan), _) => scan.over(Vec::new())?,
+                (None, files) => {
+                    let pruned = files.map(|files| {
+                        files
+                            .pruned_by(conjunction(conjuncts.iter().take(32).cloned()))
+                            .over(Vec::new())
+                    });
+                    Arc::new(
+                        FilterExec::try_new(
+                            all_true(conjuncts),
+                            pruned.transpose()?.unwrap_or(input.plan.clone()),
+                        )
+                        .sql()?,
+                    )
+                }
+            };
+        Ok(Planned { plan, rows, kept: input.kept * rows / input.rows.max(1.0), ..input })
+    }
+
+    fn projection(&mut self, projection: &Projection) -> Result<Planned> {
+        let schema = projection.input.schema();
+        if let LogicalPlan::Join(join) = projection.input.as_ref()
+            && let Some(columns) = projection
+                .expr
+                .iter()
+                .map(|expr| schema.maybe_index_of_column(expr.try_as_col()?))
+                .collect()
+        {
+            return self.join(join, Some(columns));
+        }
+        let input = self.node(&projection.input)?;
+        let names = projection.schema.fields().iter().map(|field| field.name().clone());
+        let outputs = compile_all(&projection.expr, schema)?.into_iter().zip(names).collect_vec();
+        if let Some(scan) = self.fusable(&input).and_then(|scan| scan.projected(&outputs)) {
+            return Ok(input.with(scan.over(Vec::new())?));
+        }
+        let plan = ProjectionExec::try_new(outputs, input.plan.clone()).sql()?;
+        // A filter that does the projection too copies fewer columns.
+        let embedded = match input.plan.downcast_ref::<FilterExec>() {
+            Some(filter) if filter.projection().is_none() => {
+                datafusion::physical_plan::projection::try_embed_projection(&plan, filter).sql()?
+            }
+            _ => None,
+        };
+        Ok(input.with(embedded.unwrap_or_else(|| Arc::new(plan))))
+    }
+
+    fn unnest(&mut self, unnest: &Unnest) -> Result<Planned> {
+        let input = self.node(&unnest.input)?;
+        let lists = unnest
+            .list_type_columns
+            .iter()
+            .map(|(index, list)| ListUnnest { index_in_input_schema: *index, depth: list.depth });
+        let schema = unnest.schema.inner().clone();
+        let plan = UnnestExec::new(
+            input.plan.clone(),
+            lists.collect(),
+            Vec::new(),
+            schema,
+            unnest.options.clone(),
+        )
+        .sql()?;
+        Ok(Planned { plan: Arc::new(plan), rows: input.rows * DEFAULT_LIST_LENGTH, ..input })
+    }
+}

@@ -1,0 +1,136 @@
+//! Sorts, limits and windows.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::{Expr, FetchType, Limit, SkipType, Sort, Window};
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
+use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
+use firesteel_catalog::{Error, Result};
+
+use super::{Planned, Planner, exchange};
+use crate::error::FromDataFusion;
+use crate::exec::Plan;
+use crate::exec::expression::{compile, compile_all, compile_order};
+
+/// DataFusion's top-N sets aside room for all N rows, so a larger N is a full sort.
+const MAX_TOP_ROWS: usize = 1 << 20;
+
+/// Sorts each partition, unless it is in that order already.
+fn sort_partitions(input: Plan, order: &LexOrdering, fetch: Option<usize>) -> Result<Plan> {
+    if input.equivalence_properties().ordering_satisfy(order.clone()).sql()? {
+        return Ok(input);
+    }
+    Ok(Arc::new(
+        SortExec::new(order.clone(), input).with_preserve_partitioning(true).with_fetch(fetch),
+    ))
+}
+
+impl Planner<'_> {
+    pub(super) fn sort(&mut self, sort: &Sort) -> Result<Planned> {
+        let input = self.node(&sort.input)?;
+        let mut plan = input.plan.clone();
+        if let Some(order) = LexOrdering::new(compile_order(&sort.expr, sort.input.schema())?) {
+            plan = sort_partitions(
+                plan,
+                &order,
+                sort.fetch.filter(|fetch| (1..=MAX_TOP_ROWS).contains(fetch)),
+            )?;
+            if input.partitions() > 1 {
+                plan = Arc::new(SortPreservingMergeExec::new(order, plan));
+            }
+        }
+        if sort.fetch.is_some() {
+            plan = Arc::new(GlobalLimitExec::new(exchange::gather(plan), 0, sort.fetch));
+        }
+        Ok(Planned {
+            plan,
+            rows: input.rows.min(sort.fetch.map_or(f64::MAX, |fetch| fetch as f64)),
+            ..input
+        })
+    }
+
+    pub(super) fn limit(&mut self, limit: &Limit) -> Result<Planned> {
+        let input = self.node(&limit.input)?;
+        let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
+            (limit.get_skip_type().sql()?, limit.get_fetch_type().sql()?)
+        else {
+            return Err(Error::internal("a LIMIT is not a constant"));
+        };
+        let mut plan = input.plan.clone();
+        if let Some(needed) = fetch.map(|fetch| fetch.saturating_add(skip)) {
+            // A filter otherwise holds rows back until it has a full batch.
+            plan =
+                plan.with_fetch(Some(needed)).filter(|_| plan.is::<FilterExec>()).unwrap_or(plan);
+            if input.partitions() > 1 {
+                plan = Arc::new(LocalLimitExec::new(plan, needed));
+            }
+        }
+        let plan = Arc::new(GlobalLimitExec::new(exchange::gather(plan), skip, fetch));
+        Ok(Planned {
+            plan,
+            rows: input.rows.min(fetch.map_or(f64::MAX, |fetch| fetch as f64)),
+            ..input
+        })
+    }
+
+    /// All functions of one node have the same partitioning and order.
+    pub(super) fn window(&mut self, window: &Window) -> Result<Planned> {
+        let input = self.node(&window.input)?;
+        let logical = window.input.schema();
+        let (mut functions, mut keys, mut order) = (Vec::new(), Vec::new(), Vec::new());
+        for (call, field) in window
+            .window_expr
+            .iter()
+            .zip(window.schema.fields().iter().skip(logical.fields().len()))
+        {
+            let Expr::WindowFunction(call) = call.clone().unalias_nested().data else {
+                return Err(Error::internal("expected a window function"));
+            };
+            let (arguments, frame) =
+                (compile_all(&call.params.args, logical)?, Arc::new(call.params.window_frame));
+            (keys, order) = (
+                compile_all(&call.params.partition_by, logical)?,
+                compile_order(&call.params.order_by, logical)?,
+            );
+            let filter = call.params.filter.map(|filter| compile(&filter, logical)).transpose()?;
+            let schema = input.plan.schema();
+            functions.push(
+                create_window_expr(
+                    &call.fun,
+                    field.name().clone(),
+                    &arguments,
+                    &keys,
+                    &order,
+                    frame,
+                    schema,
+                    false,
+                    false,
+                    filter,
+                )
+                .sql()?,
+            );
+        }
+        let mut plan = exchange::bring_together(
+            input.plan.clone(),
+            keys.clone(),
+            self.settings.shuffle_partitions,
+        )?;
+        if let Some(order) =
+            LexOrdering::new(keys.into_iter().map(PhysicalSortExpr::new_default).chain(order))
+        {
+            plan = sort_partitions(plan, &order, None)?;
+        }
+        Ok(input.with(match functions.iter().all(|function| function.uses_bounded_memory()) {
+            true => Arc::new(
+                BoundedWindowAggExec::try_new(functions, plan, InputOrderMode::Sorted, true)
+                    .sql()?,
+            ),
+            false => Arc::new(WindowAggExec::try_new(functions, plan, true).sql()?),
+        }))
+    }
+}

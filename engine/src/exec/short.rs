@@ -1,0 +1,223 @@
+//! Runs constant queries, key look-ups and INSERT … VALUES on the caller's task.
+//!
+//! Optimizing and scheduling take far longer than such a statement's work. This interprets the
+//! bound plan directly, with the same expressions as any other plan.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, Projection, SkipType};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::filter::batch_filter;
+use firesteel_catalog::Result;
+use itertools::Itertools;
+
+use super::expression::{all_true, compile_all, compile_conjuncts, one_row};
+use super::fused::CachedScanExec;
+use crate::bind::Parameter;
+use crate::error::FromDataFusion;
+use crate::plan::inspect::{each_expression, replace, walk};
+use crate::plan::{Table, TableData};
+
+/// A statement is short only if it reads at most this many rows of a table in memory...
+const MAX_ROWS: usize = 1 << 16;
+/// ...or this many chunks of a cached one.
+const MAX_CHUNKS: usize = 2;
+
+pub enum ShortPlan {
+    OneRow,
+    Batches(Vec<RecordBatch>),
+    Cached(CachedScanExec),
+    Filter(Box<ShortPlan>, PhysicalExprRef),
+    Project {
+        input: Box<ShortPlan>,
+        /// The parameters that follow the input's columns, and the schema of both.
+        parameters: Option<(Vec<usize>, SchemaRef)>,
+        outputs: Vec<PhysicalExprRef>,
+        schema: SchemaRef,
+    },
+    Union(Vec<ShortPlan>),
+    Limit(Box<ShortPlan>, usize),
+}
+
+impl ShortPlan {
+    /// Gives nothing if `plan` is not short.
+    pub fn compile(plan: &LogicalPlan) -> Option<Self> {
+        Self::translate(plan).filter(Self::is_cheap)
+    }
+
+    fn translate(plan: &LogicalPlan) -> Option<Self> {
+        let mut is_volatile = false;
+        each_expression(plan, |expr| is_volatile |= expr.is_volatile());
+        Some(match plan {
+            _ if is_volatile => return None,
+            LogicalPlan::EmptyRelation(empty) if empty.produce_one_row => Self::OneRow,
+            LogicalPlan::TableScan(scan) => match Table::of(scan).ok()? {
+                Table { data: TableData::Batches(batches), .. } => Self::Batches(batches.clone()),
+                Table { data: TableData::Cached(read), name, schema } => {
+                    let table =
+                        read.contents().filter(|contents| contents.is_complete())?.resident.clone();
+                    Self::Cached(CachedScanExec::new(
+                        name,
+                        table,
+                        &(0..schema.fields().len()).collect_vec(),
+                    ))
+                }
+                _ => return None,
+            },
+            LogicalPlan::Filter(filter) => {
+                let conjuncts = compile_conjuncts(&filter.predicate, filter.input.schema()).ok()?;
+                match Self::translate(&filter.input)? {
+                    Self::Cached(scan) => Self::Cached(scan.filtered(&conjuncts)?),
+                    input => Self::Filter(Box::new(input), all_true(conjuncts)),
+                }
+            }
+            LogicalPlan::Projection(projection) => {
+                Self::project(Self::translate(&projection.input)?, projection)?
+            }
+            LogicalPlan::Union(union) => Self::Union(
+                union.inputs.iter().map(|input| Self::translate(input)).collect::<Option<_>>()?,
+            ),
+            LogicalPlan::Limit(limit) => {
+                match (limit.get_skip_type().ok()?, limit.get_fetch_type().ok()?) {
+                    (SkipType::Literal(0), FetchType::Literal(Some(fetch @ 1..))) => {
+                        Self::Limit(Box::new(Self::translate(&limit.input)?), fetch)
+                    }
+                    _ => return None,
+                }
+            }
+            _ => return None,
+        })
+    }
+
+    fn project(input: Self, projection: &Projection) -> Option<Self> {
+        let mut placeholders = Vec::new();
+        let mut note = |part: &Expr| {
+            if let Expr::Placeholder(placeholder) = part {
+                placeholders.extend(
+                    placeholder.field.clone().filter(|field| !placeholders.contains(field)),
+                );
+            }
+        };
+        projection.expr.iter().for_each(|expr| walk(expr, &mut note));
+        let positions = placeholders
+            .iter()
+            .map(|field| field.name()[1..].parse::<usize>().ok()?.checked_sub(1))
+            .collect::<Option<Vec<_>>>()?;
+        let visible = projection
+            .input
+            .schema()
+            .join(&DFSchema::from_unqualified_fields(placeholders.into(), Default::default()).ok()?)
+            .ok()?;
+        let as_column = |part: &Expr| match part {
+            Expr::Placeholder(placeholder) => {
+                Some(Expr::Column(Column::new_unqualified(&placeholder.id)))
+            }
+            _ => None,
+        };
+        let exprs: Vec<Expr> = projection
+            .expr
+            .iter()
+            .map(|expr| replace(expr.clone(), as_column))
+            .try_collect()
+            .ok()?;
+        let outputs = compile_all(&exprs, &visible).ok()?;
+        let fields = projection
+            .schema
+            .fields()
+            .iter()
+            .map(|field| field.as_ref().clone().with_nullable(true));
+        let schema = Arc::new(arrow::datatypes::Schema::new(fields.collect_vec()));
+        if let Self::Cached(scan) = &input {
+            let named = outputs
+                .into_iter()
+                .zip(schema.fields().iter().map(|field| field.name().clone()))
+                .collect_vec();
+            return scan.projected(&named).filter(|_| positions.is_empty()).map(Self::Cached);
+        }
+        let parameters = (!positions.is_empty()).then(|| (positions, visible.inner().clone()));
+        Some(Self::Project { input: Box::new(input), parameters, outputs, schema })
+    }
+
+    fn is_cheap(&self) -> bool {
+        match self {
+            Self::OneRow => true,
+            Self::Batches(batches) => {
+                batches.iter().map(RecordBatch::num_rows).sum::<usize>() <= MAX_ROWS
+            }
+            Self::Cached(scan) => scan.reads_at_most(MAX_CHUNKS),
+            // The optimizer would spare the rows past a limit from being computed, and so from failing.
+            Self::Limit(input, _) if matches!(**input, Self::Project { .. }) => {
+                !input.reads_tables()
+            }
+            Self::Filter(input, _) | Self::Project { input, .. } | Self::Limit(input, _) => {
+                input.is_cheap()
+            }
+            Self::Union(inputs) => inputs.iter().all(Self::is_cheap),
+        }
+    }
+
+    /// If not, the plan holds no rows that can change, and may be kept and run again.
+    pub fn reads_tables(&self) -> bool {
+        match self {
+            Self::OneRow => false,
+            Self::Batches(_) | Self::Cached(_) => true,
+            Self::Filter(input, _) | Self::Project { input, .. } | Self::Limit(input, _) => {
+                input.reads_tables()
+            }
+            Self::Union(inputs) => inputs.iter().any(Self::reads_tables),
+        }
+    }
+
+    pub fn run(&self, values: &[Parameter]) -> Result<Vec<RecordBatch>> {
+        match self {
+            Self::OneRow => Ok(vec![one_row()?]),
+            Self::Batches(batches) => Ok(batches.clone()),
+            Self::Cached(scan) => scan.collect(),
+            Self::Filter(input, predicate) => input
+                .run(values)?
+                .iter()
+                .map(|batch| batch_filter(batch, predicate).sql())
+                .collect(),
+            Self::Union(inputs) => {
+                inputs.iter().map(|input| input.run(values)).flatten_ok().collect()
+            }
+            Self::Limit(input, fetch) => {
+                let mut wanted = *fetch;
+                let cut = |batch: RecordBatch| {
+                    let rows = batch.num_rows().min(wanted);
+                    wanted -= rows;
+                    batch.slice(0, rows)
+                };
+                Ok(input.run(values)?.into_iter().map(cut).collect())
+            }
+            Self::Project { input, parameters, outputs, schema } => {
+                let project = |mut batch: RecordBatch| {
+                    let rows = batch.num_rows();
+                    if let Some((positions, visible)) = parameters {
+                        let given = positions
+                            .iter()
+                            .filter_map(|&position| values.get(position))
+                            .map(|given| given.value.to_array_of_size(rows).sql());
+                        let columns =
+                            batch.columns().iter().cloned().map(Ok).chain(given).try_collect()?;
+                        batch = RecordBatch::try_new(visible.clone(), columns)?;
+                    }
+                    let columns: Vec<ArrayRef> = outputs
+                        .iter()
+                        .map(|output| output.evaluate(&batch)?.into_array(rows))
+                        .try_collect()
+                        .sql()?;
+                    Ok(RecordBatch::try_new_with_options(
+                        schema.clone(),
+                        columns,
+                        &RecordBatchOptions::new().with_row_count(Some(rows)),
+                    )?)
+                };
+                input.run(values)?.into_iter().map(project).collect()
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Rewrites of the logical plan. The binder has typed everything and removed subqueries, so of
+//! DataFusion's rules only those that move and drop work are needed.
+
+mod single_use;
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
+use datafusion::optimizer::eliminate_filter::EliminateFilter;
+use datafusion::optimizer::eliminate_limit::EliminateLimit;
+use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::push_down_limit::PushDownLimit;
+use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
+use datafusion::optimizer::{Optimizer, OptimizerContext};
+use firesteel_catalog::Result;
+pub use single_use::inline_single_uses;
+
+use crate::error::FromDataFusion;
+
+/// Each rule runs once, in this order.
+static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
+    Optimizer::with_rules(vec![
+        Arc::new(SimplifyExpressions::new()),
+        Arc::new(EliminateFilter::new()),
+        Arc::new(EliminateLimit::new()),
+        Arc::new(ExtractEquijoinPredicate::new()),
+        // Before filters move, while each FROM list still has all its conditions above it.
+        Arc::new(EliminateCrossJoin::new()),
+        Arc::new(EliminateOuterJoin::new()),
+        // Before filters, so that a limit stops above the filter that it must count after.
+        Arc::new(PushDownLimit::new()),
+        Arc::new(PushDownFilter::new()),
+        // Again, for the conditions that have just reached their joins.
+        Arc::new(ExtractEquijoinPredicate::new()),
+        Arc::new(SingleDistinctToGroupBy::new()),
+        Arc::new(OptimizeProjections::new()),
+    ])
+});
+
+pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
+    static OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(|| {
+        let mut options = ConfigOptions::new();
+        options.optimizer.max_passes = 1;
+        Arc::new(options)
+    });
+    RULES
+        .optimize(plan, &OptimizerContext::new_with_config_options(OPTIONS.clone()), |_, _| {})
+        .sql()
+}

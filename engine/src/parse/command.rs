@@ -1,0 +1,133 @@
+//! The statements that Firesteel runs.
+
+use std::collections::BTreeMap;
+
+use firesteel_catalog::{Column, Error, Type};
+use sqlparser::ast::{Expr, Insert, Query};
+
+use super::{Name, Statement};
+use crate::postgres::settings::Scope;
+
+pub enum Command {
+    Query(Box<Query>),
+    Insert(Box<Insert>),
+    Explain {
+        analyze: bool,
+        query: Box<Query>,
+    },
+    CreateSchema {
+        name: String,
+        if_not_exists: bool,
+    },
+    CreateTable(Box<CreateTable>),
+    CreateView(Box<CreateView>),
+    Drop {
+        kind: ObjectKind,
+        names: Vec<Name>,
+        if_exists: bool,
+        cascade: bool,
+    },
+    Cache {
+        name: Name,
+        level: Option<String>,
+        view: Option<Box<CreateView>>,
+    },
+    Uncache {
+        name: Name,
+        if_exists: bool,
+    },
+    ClearCache,
+    /// With no value, RESET.
+    Set {
+        name: String,
+        value: Option<String>,
+        scope: Scope,
+        tag: &'static str,
+    },
+    ResetAll,
+    /// With no name, SHOW ALL.
+    Show(Option<String>),
+    Transaction(TransactionCommand),
+    Prepare {
+        name: String,
+        types: Vec<Type>,
+        statement: Statement,
+    },
+    Execute {
+        name: String,
+        arguments: Vec<Expr>,
+    },
+    /// With no name, DEALLOCATE ALL.
+    Deallocate(Option<String>),
+    DiscardAll,
+    Unlisten,
+    /// Valid SQL that fails when it is run, so that the statements before it run first.
+    Unsupported(Error),
+}
+
+impl Command {
+    /// The query whose rows this statement shows, explains or stores.
+    pub fn query(&self) -> Option<&Query> {
+        match self {
+            Self::Query(query) | Self::Explain { query, .. } => Some(query),
+            Self::CreateView(view) | Self::Cache { view: Some(view), .. } => Some(&view.query),
+            Self::CreateTable(table)
+                if let TableContents::Query { query, .. } = &table.contents =>
+            {
+                Some(query)
+            }
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ObjectKind {
+    Schema,
+    Table,
+    View,
+}
+
+pub struct CreateTable {
+    pub name: Name,
+    pub is_temporary: bool,
+    pub if_not_exists: bool,
+    pub contents: TableContents,
+}
+
+pub enum TableContents {
+    Empty(Vec<Column>),
+    Query {
+        column_names: Vec<String>,
+        query: Box<Query>,
+        with_data: bool,
+    },
+    Files {
+        columns: Vec<Column>,
+        format: String,
+        location: String,
+        options: BTreeMap<String, String>,
+    },
+}
+
+pub struct CreateView {
+    pub name: Name,
+    pub is_temporary: bool,
+    pub or_replace: bool,
+    pub column_names: Vec<String>,
+    pub query: Box<Query>,
+    pub sql: String,
+}
+
+/// Settings such as `isolation`, without their `transaction_` prefix, and their values.
+pub type TransactionModes = Vec<(&'static str, String)>;
+
+pub enum TransactionCommand {
+    Begin { modes: TransactionModes, tag: &'static str },
+    Commit,
+    Rollback,
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
+    SetModes { modes: TransactionModes, as_default: bool },
+}

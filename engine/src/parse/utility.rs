@@ -1,0 +1,501 @@
+//! The grammar of everything but queries and INSERT, on sqlparser's tokens.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use firesteel_catalog::{Column, Error, Result, SqlState};
+use itertools::Itertools;
+use sqlparser::ast::{self, TransactionAccessMode, TransactionMode};
+use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use super::source::with_source;
+use super::{
+    Command, CreateTable, CreateView, Name, ObjectKind, Parsed, Statement, Syntax, TableContents,
+    TransactionCommand, TransactionModes, identifier, resolve_type,
+};
+use crate::postgres::input::parse_bool;
+use crate::postgres::names::quote_identifier;
+use crate::postgres::settings::Scope;
+
+/// Words that start a statement of PostgreSQL or Spark which Firesteel does not run.
+const OTHER_STATEMENTS: &str = "alter analyze call checkpoint close cluster comment copy crawl create \
+    declare delete describe discard do drop fetch grant import listen load lock merge move notify \
+    optimize reassign refresh reindex revoke security truncate update use vacuum";
+
+pub fn parse_command(parser: &mut Parser, sql: &str, longest_chain: usize) -> Result<Command> {
+    let mut grammar = Grammar { parser, sql, longest_chain };
+    match grammar.command() {
+        Err(error) if error.state() == SqlState::FEATURE_NOT_SUPPORTED => {
+            while !grammar.is_at_end() {
+                grammar.parser.advance_token();
+            }
+            Ok(Command::Unsupported(error))
+        }
+        parsed => parsed,
+    }
+}
+
+struct Grammar<'a, 'p> {
+    parser: &'a mut Parser<'p>,
+    sql: &'a str,
+    longest_chain: usize,
+}
+
+impl Grammar<'_, '_> {
+    fn word_at(&self, ahead: usize) -> Option<String> {
+        match &self.parser.peek_nth_token_ref(ahead).token {
+            Token::Word(word) if word.quote_style.is_none() => {
+                Some(word.value.to_ascii_lowercase())
+            }
+            _ => None,
+        }
+    }
+
+    /// Consumes `phrase`, which is words in lower case, if it comes next.
+    fn accept(&mut self, phrase: &str) -> bool {
+        let matches = phrase
+            .split(' ')
+            .enumerate()
+            .all(|(at, word)| self.word_at(at).as_deref() == Some(word));
+        if matches {
+            phrase.split(' ').for_each(|_| self.parser.advance_token());
+        }
+        matches
+    }
+
+    fn accept_any(&mut self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.accept(phrase))
+    }
+
+    fn expected<T>(&self, what: &str) -> Result<T> {
+        self.parser.expected_ref(what, self.parser.peek_token_ref()).syntax()
+    }
+
+    fn expect(&mut self, phrase: &str) -> Result<()> {
+        if self.accept(phrase) { Ok(()) } else { self.expected(&phrase.to_ascii_uppercase()) }
+    }
+
+    /// Refuses the clause that starts with the next word, if that is one of `words`.
+    fn refuse(&self, words: &str, context: &str) -> Result<()> {
+        match self.word_at(0).filter(|next| words.split(' ').contains(&next.as_str())) {
+            Some(word) => {
+                Err(Error::unsupported(format_args!("{} {context}", word.to_ascii_uppercase())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn is_at_end(&self) -> bool {
+        matches!(self.parser.peek_token_ref().token, Token::SemiColon | Token::EOF)
+    }
+
+    fn identifier(&mut self) -> Result<String> {
+        Ok(identifier(&self.parser.parse_identifier().syntax()?))
+    }
+
+    fn name(&mut self) -> Result<Name> {
+        Ok(Name::from(&self.parser.parse_object_name(false).syntax()?))
+    }
+
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.parser.consume_token(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// A list in brackets, or nothing.
+    fn bracketed<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if !self.parser.consume_token(&Token::LParen) || self.parser.consume_token(&Token::RParen) {
+            return Ok(Vec::new());
+        }
+        let items = self.list(item)?;
+        self.parser.expect_token(&Token::RParen).syntax().map(|_| items)
+    }
+
+    fn command(&mut self) -> Result<Command> {
+        let first = self.word_at(0).unwrap_or_default();
+        if matches!(first.as_str(), "" | "select" | "with" | "values" | "table") {
+            return Ok(Command::Query(self.query()?));
+        }
+        if first == "insert" {
+            return match self.parser.parse_statement().syntax()? {
+                ast::Statement::Insert(insert) => Ok(Command::Insert(Box::new(insert))),
+                _ => Err(Error::unsupported("this form of INSERT")),
+            };
+        }
+        if let Some(command) = self.transaction()? {
+            return Ok(Command::Transaction(command));
+        }
+        let phrases =
+            ["create", "drop", "cache", "uncache table", "clear cache", "explain", "set", "reset"];
+        let more = ["show", "prepare", "execute", "deallocate", "discard all", "unlisten"];
+        match phrases.into_iter().chain(more).find(|phrase| self.accept(phrase)) {
+            Some("create") => self.create(),
+            Some("drop") => self.drop(),
+            Some("cache") => self.cache(),
+            Some("uncache table") => {
+                Ok(Command::Uncache { if_exists: self.accept("if exists"), name: self.name()? })
+            }
+            Some("clear cache") => Ok(Command::ClearCache),
+            Some("explain") => self.explain(),
+            Some("set") => self.set(),
+            Some("reset") if self.accept("all") => Ok(Command::ResetAll),
+            Some("reset") => Ok(Command::Set {
+                name: self.setting()?,
+                value: None,
+                scope: Scope::Connection,
+                tag: "RESET",
+            }),
+            Some("show") if self.accept("all") => Ok(Command::Show(None)),
+            Some("show") => Ok(Command::Show(Some(self.setting()?))),
+            Some("prepare") => self.prepare(),
+            Some("execute") => {
+                let name = self.identifier()?;
+                Ok(Command::Execute {
+                    name,
+                    arguments: self.bracketed(|this| this.parser.parse_expr().syntax())?,
+                })
+            }
+            Some("deallocate") => {
+                self.accept("prepare");
+                Ok(Command::Deallocate(if self.accept("all") {
+                    None
+                } else {
+                    Some(self.identifier()?)
+                }))
+            }
+            Some("discard all") => Ok(Command::DiscardAll),
+            Some(_) => {
+                self.parser.advance_token();
+                Ok(Command::Unlisten)
+            }
+            None => self
+                .refuse(OTHER_STATEMENTS, "as a statement")
+                .and_then(|()| self.expected("a statement")),
+        }
+    }
+
+    fn query(&mut self) -> Result<Box<ast::Query>> {
+        self.parser.parse_query().syntax()
+    }
+
+    fn transaction(&mut self) -> Result<Option<TransactionCommand>> {
+        use TransactionCommand::*;
+        let phrases = [
+            "begin",
+            "start transaction",
+            "commit",
+            "end",
+            "rollback",
+            "abort",
+            "savepoint",
+            "release",
+        ];
+        let more = ["set transaction", "set session characteristics as transaction"];
+        let Some(phrase) = phrases.into_iter().chain(more).find(|phrase| self.accept(phrase))
+        else {
+            return Ok(None);
+        };
+        if !matches!(phrase, "savepoint" | "release") {
+            self.accept_any(&["work", "transaction"]);
+            self.refuse("and prepared", "after a transaction command")?;
+        }
+        Ok(Some(match phrase {
+            "begin" => Begin { modes: self.transaction_modes()?, tag: "BEGIN" },
+            "start transaction" => {
+                Begin { modes: self.transaction_modes()?, tag: "START TRANSACTION" }
+            }
+            "commit" | "end" => Commit,
+            "rollback" if self.accept_any(&["to savepoint", "to"]) => {
+                RollbackTo(self.identifier()?)
+            }
+            "rollback" | "abort" => Rollback,
+            "savepoint" => Savepoint(self.identifier()?),
+            "release" => {
+                self.accept("savepoint");
+                Release(self.identifier()?)
+            }
+            _ => SetModes {
+                modes: self.transaction_modes()?,
+                as_default: phrase != "set transaction",
+            },
+        }))
+    }
+
+    fn transaction_modes(&mut self) -> Result<TransactionModes> {
+        let setting = |mode| match mode {
+            TransactionMode::IsolationLevel(level) => ("isolation", level.to_string()),
+            TransactionMode::AccessMode(access) => {
+                ("read_only", (access == TransactionAccessMode::ReadOnly).to_string())
+            }
+        };
+        Ok(self.parser.parse_transaction_modes().syntax()?.into_iter().map(setting).collect())
+    }
+
+    fn unsupported_object<T>(&self, verb: &str) -> Result<T> {
+        match self.word_at(0) {
+            Some(object) => {
+                Err(Error::unsupported(format_args!("{verb} {}", object.to_ascii_uppercase())))
+            }
+            None => self.expected("TABLE, VIEW or SCHEMA"),
+        }
+    }
+
+    fn create(&mut self) -> Result<Command> {
+        let or_replace = self.accept("or replace");
+        self.accept_any(&["local", "global"]);
+        let is_temporary = self.accept_any(&["temporary", "temp"]);
+        if self.accept("view") {
+            let (name, column_names) = (self.name()?, self.bracketed(Self::identifier)?);
+            self.expect("as")?;
+            let view = CreateView { or_replace, is_temporary, column_names, ..self.view(name)? };
+            Ok(Command::CreateView(Box::new(view)))
+        } else if or_replace {
+            self.unsupported_object("CREATE OR REPLACE")
+        } else if self.accept_any(&["table", "external table"]) {
+            let (if_not_exists, name) = (self.accept("if not exists"), self.name()?);
+            let contents = self.table_contents()?;
+            Ok(Command::CreateTable(Box::new(CreateTable {
+                name,
+                is_temporary,
+                if_not_exists,
+                contents,
+            })))
+        } else if self.accept("schema") {
+            let if_not_exists = self.accept("if not exists");
+            self.refuse("authorization", "in CREATE SCHEMA")?;
+            let name = self.identifier()?;
+            self.refuse("authorization", "in CREATE SCHEMA")
+                .map(|()| Command::CreateSchema { name, if_not_exists })
+        } else {
+            self.unsupported_object("CREATE")
+        }
+    }
+
+    fn view(&mut self, name: Name) -> Result<CreateView> {
+        let (query, sql) =
+            with_source(self.parser, self.sql, |parser| parser.parse_query()).syntax()?;
+        Ok(CreateView {
+            name,
+            is_temporary: true,
+            or_replace: false,
+            column_names: Vec::new(),
+            query,
+            sql,
+        })
+    }
+
+    fn table_contents(&mut self) -> Result<TableContents> {
+        let has_only_names =
+            matches!(self.parser.peek_nth_token_ref(2).token, Token::Comma | Token::RParen);
+        let has_brackets = self.parser.peek_token_ref().token == Token::LParen;
+        let column_names =
+            if has_only_names { self.bracketed(Self::identifier)? } else { Vec::new() };
+        let columns = self.bracketed(Self::column)?;
+        let (mut format, mut location, mut options) = (None, None, BTreeMap::new());
+        loop {
+            if self.accept_any(&["stored as", "using"]) {
+                format = Some(self.identifier()?);
+            } else if self.accept("location") {
+                location = Some(self.parser.parse_literal_string().syntax()?);
+            } else if self.accept("options") {
+                options.extend(self.bracketed(Self::option)?);
+            } else if !self.accept("on commit preserve rows") {
+                break;
+            }
+        }
+        self.refuse(
+            "on partitioned partition clustered inherits with tablespace tblproperties",
+            "in CREATE TABLE",
+        )?;
+        match (format, location.or_else(|| options.remove("path"))) {
+            (Some(format), Some(location)) => {
+                Ok(TableContents::Files { columns, format, location, options })
+            }
+            (Some(_), None) => Err(Error::unsupported("a file format without a LOCATION")),
+            (None, Some(_)) => self.expected("STORED AS or USING"),
+            (None, None) if has_brackets && column_names.is_empty() => {
+                Ok(TableContents::Empty(columns))
+            }
+            (None, None) => {
+                let query = self.expect("as").and_then(|()| self.query())?;
+                let with_data = self.accept("with data") || !self.accept("with no data");
+                Ok(TableContents::Query { column_names, query, with_data })
+            }
+        }
+    }
+
+    fn column(&mut self) -> Result<Column> {
+        const CONSTRAINTS: &str =
+            "constraint primary unique check foreign references generated like";
+        self.refuse(CONSTRAINTS, "in CREATE TABLE")?;
+        let mut column = Column::new(
+            self.identifier()?,
+            resolve_type(&self.parser.parse_data_type().syntax()?)?,
+        );
+        loop {
+            if self.accept("not null") {
+                column.nullable = false;
+            } else if self.accept("default") {
+                // A following NOT NULL belongs to the column, and not to the expression.
+                let above_not = PostgreSqlDialect {}.prec_value(Precedence::Like);
+                let source =
+                    with_source(self.parser, self.sql, |parser| parser.parse_subexpr(above_not));
+                column.default = Some(source.syntax()?.1);
+            } else if !self.accept("null") {
+                self.refuse("collate", "in CREATE TABLE")?;
+                return self.refuse(CONSTRAINTS, "in CREATE TABLE").map(|()| column);
+            }
+        }
+    }
+
+    /// A word, string or number, as text.
+    fn value(&mut self) -> Result<String> {
+        let sign = if self.parser.consume_token(&Token::Minus) { "-" } else { "" };
+        let text = match &self.parser.peek_token_ref().token {
+            Token::Word(_) => return self.identifier(),
+            Token::Number(text, _)
+            | Token::SingleQuotedString(text)
+            | Token::EscapedStringLiteral(text) => text,
+            _ => return self.expected("a value"),
+        };
+        let text = format!("{sign}{text}");
+        self.parser.advance_token();
+        Ok(text)
+    }
+
+    /// Spark's `'key' [=] 'value'`.
+    fn option(&mut self) -> Result<(String, String)> {
+        let key = self.value()?.to_ascii_lowercase();
+        let _ = self.parser.consume_token(&Token::Eq);
+        Ok((key, self.value()?))
+    }
+
+    fn drop(&mut self) -> Result<Command> {
+        let kinds = [
+            ("table", ObjectKind::Table),
+            ("view", ObjectKind::View),
+            ("schema", ObjectKind::Schema),
+        ];
+        let Some((_, kind)) = kinds.into_iter().find(|(word, _)| self.accept(word)) else {
+            return self.unsupported_object("DROP");
+        };
+        let (if_exists, names) = (self.accept("if exists"), self.list(Self::name)?);
+        let cascade = !self.accept("restrict") && self.accept("cascade");
+        Ok(Command::Drop { kind, names, if_exists, cascade })
+    }
+
+    fn cache(&mut self) -> Result<Command> {
+        self.refuse("lazy", "caching")?;
+        let name = self.expect("table").and_then(|()| self.name())?;
+        let mut level = None;
+        if self.accept("options") {
+            for (key, value) in self.bracketed(Self::option)? {
+                if key != "storagelevel" {
+                    return Err(Error::unsupported(format_args!("the cache option \"{key}\"")));
+                }
+                level = Some(value);
+            }
+        }
+        let has_query = self.accept("as") || !self.is_at_end();
+        let view = if has_query { Some(Box::new(self.view(name.clone())?)) } else { None };
+        Ok(Command::Cache { name, level, view })
+    }
+
+    fn explain(&mut self) -> Result<Command> {
+        let mut analyze = self.accept_any(&["analyze", "analyse"]);
+        if !matches!(self.word_at(1).as_deref(), Some("select" | "with" | "values") | None) {
+            let option = |this: &mut Self| {
+                let name = this.identifier()?;
+                let has_value =
+                    !matches!(this.parser.peek_token_ref().token, Token::Comma | Token::RParen);
+                Ok((name, if has_value { this.value()? } else { "on".to_owned() }))
+            };
+            for (name, value) in self.bracketed(option)? {
+                match (name.as_str(), value.as_str()) {
+                    ("analyze", _) => analyze = parse_bool(&value)?,
+                    ("format", "text") | ("costs" | "verbose" | "buffers", "off" | "false") => {}
+                    _ => {
+                        return Err(Error::unsupported(format_args!(
+                            "the EXPLAIN option {name} {value}"
+                        )));
+                    }
+                }
+            }
+        }
+        self.refuse(
+            "verbose profile extended formatted insert update delete execute create",
+            "after EXPLAIN",
+        )?;
+        Ok(Command::Explain { analyze, query: self.query()? })
+    }
+
+    fn setting(&mut self) -> Result<String> {
+        let phrases = [
+            ("time zone", "TimeZone"),
+            ("transaction isolation level", "transaction_isolation"),
+            ("session authorization", "session_authorization"),
+        ];
+        match phrases.into_iter().find(|(phrase, _)| self.accept(phrase)) {
+            Some((_, name)) => Ok(name.to_owned()),
+            None => Ok(self.name()?.parts.join(".")),
+        }
+    }
+
+    fn set(&mut self) -> Result<Command> {
+        self.refuse("role constraints", "after SET")?;
+        if self.accept("session authorization") {
+            return Err(Error::unsupported("SET SESSION AUTHORIZATION"));
+        }
+        let is_local = !self.accept("session") && self.accept("local");
+        let phrases =
+            [("time zone", "TimeZone"), ("names", "client_encoding"), ("schema", "search_path")];
+        let name = match phrases.into_iter().find(|(phrase, _)| self.accept(phrase)) {
+            Some((_, name)) => name.to_owned(),
+            None => {
+                let name = self.setting()?;
+                if self.parser.consume_token(&Token::Eq) || self.accept("to") {
+                    name
+                } else {
+                    return self.expected("= or TO");
+                }
+            }
+        };
+        let value = if self.accept("default") || name == "TimeZone" && self.accept("local") {
+            None
+        } else if name == "search_path" {
+            Some(self.list(Self::value)?.iter().map(|schema| quote_identifier(schema)).join(", "))
+        } else {
+            self.refuse("interval", "as a setting's value")?;
+            let value = self.list(Self::value)?.join(", ");
+            // Spark writes a size without quotes, as in `128MB`.
+            Some(if self.is_at_end() { value } else { value + &self.identifier()? })
+        };
+        let scope = if is_local { Scope::Transaction } else { Scope::Connection };
+        Ok(Command::Set { name, value, scope, tag: "SET" })
+    }
+
+    fn prepare(&mut self) -> Result<Command> {
+        self.refuse("transaction", "after PREPARE")?;
+        let name = self.identifier()?;
+        let types =
+            self.bracketed(|this| resolve_type(&this.parser.parse_data_type().syntax()?))?;
+        self.expect("as")?;
+        if !matches!(
+            self.word_at(0).as_deref(),
+            None | Some("select" | "with" | "values" | "table" | "insert" | "update" | "delete")
+        ) {
+            return self.expected("a query or INSERT");
+        }
+        let parsed = Parsed {
+            command: self.command()?,
+            sql: self.sql.into(),
+            longest_chain: self.longest_chain,
+        };
+        Ok(Command::Prepare { name, types, statement: Statement(Arc::new(parsed)) })
+    }
+}

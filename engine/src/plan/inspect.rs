@@ -1,0 +1,85 @@
+//! Questions about plans and expressions.
+
+use datafusion::common::Column;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use firesteel_catalog::Result;
+
+use crate::error::FromDataFusion;
+
+/// Calls `visit` on `expr` and everything in it.
+pub fn walk<'a>(expr: &'a Expr, visit: &mut impl FnMut(&'a Expr)) {
+    let _ = expr.apply(|inner| {
+        visit(inner);
+        Ok(TreeNodeRecursion::Continue)
+    });
+}
+
+pub fn contains(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
+    expr.exists(|inner| Ok(test(inner))).unwrap_or(false)
+}
+
+/// Calls `visit` on each node of `plan`, parents first.
+pub fn walk_plan<'a>(plan: &'a LogicalPlan, visit: &mut impl FnMut(&'a LogicalPlan)) {
+    let mut pending = vec![plan];
+    while let Some(node) = pending.pop() {
+        visit(node);
+        pending.extend(node.inputs().into_iter().rev());
+    }
+}
+
+/// Calls `visit` on the expressions of one node.
+pub fn each_expression(node: &LogicalPlan, mut visit: impl FnMut(&Expr)) {
+    let _ = node.apply_expressions(|expr| {
+        visit(expr);
+        Ok(TreeNodeRecursion::Continue)
+    });
+}
+
+/// The columns of enclosing queries that `plan` refers to, each once.
+pub fn outer_columns(plan: &LogicalPlan) -> Vec<Column> {
+    let mut found = Vec::new();
+    let mut note = |expr: &Expr| {
+        if let Expr::OuterReferenceColumn(_, column) = expr
+            && !found.contains(column)
+        {
+            found.push(column.clone());
+        }
+    };
+    walk_plan(plan, &mut |node| each_expression(node, |expr| walk(expr, &mut note)));
+    found
+}
+
+/// Whether two evaluations of `plan` may give different rows. Even a sum may: floats round
+/// differently in another order.
+pub fn may_vary(plan: &LogicalPlan) -> bool {
+    let mut varies = matches!(plan, LogicalPlan::Limit(_) | LogicalPlan::Window(_))
+        || matches!(plan, LogicalPlan::Aggregate(aggregate) if !aggregate.aggr_expr.is_empty());
+    each_expression(plan, |expr| varies |= expr.is_volatile());
+    varies || plan.inputs().into_iter().any(may_vary)
+}
+
+/// Replaces each outermost part of `expr` for which `replacement` gives something.
+pub fn replace(expr: Expr, mut replacement: impl FnMut(&Expr) -> Option<Expr>) -> Result<Expr> {
+    let replaced = expr.transform_down(|inner| {
+        Ok(match replacement(&inner) {
+            Some(new) => Transformed::new(new, true, TreeNodeRecursion::Jump),
+            None => Transformed::no(inner),
+        })
+    });
+    Ok(replaced.sql()?.data)
+}
+
+/// Whether evaluating `expr` costs nothing and cannot fail.
+pub fn is_trivial(expr: &Expr) -> bool {
+    match expr {
+        Expr::Cast(cast) => is_trivial(&cast.expr),
+        _ => matches!(
+            expr,
+            Expr::Column(_)
+                | Expr::Literal(..)
+                | Expr::OuterReferenceColumn(..)
+                | Expr::Placeholder(_)
+        ),
+    }
+}

@@ -1,0 +1,131 @@
+//! Plan nodes that pass their input's rows through, and tell the physical planner something.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use firesteel_catalog::Result;
+
+use crate::error::{DataFusionResult, FromDataFusion};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd)]
+pub enum Partitioning {
+    /// Exactly this many partitions: by the hash of `keys`, or dealt evenly if there are none.
+    Repartition { count: usize, keys: Vec<Expr> },
+    /// At most this many partitions, with no shuffle.
+    Coalesce(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd)]
+pub enum Marker {
+    /// The nearest join builds from this side and shares what it built. Holds the hint's text.
+    Broadcast(String),
+    Partition(Partitioning),
+    /// Adds a column of this name, with the number of each row's partition.
+    PartitionId(String),
+    /// All nodes with this number read one evaluation of the input.
+    Shared(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MarkerNode {
+    pub marker: Marker,
+    pub input: Arc<LogicalPlan>,
+    schema: DFSchemaRef,
+}
+
+impl Marker {
+    pub fn over(self, input: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(LogicalPlan::Extension(Extension {
+            node: Arc::new(MarkerNode::new(self, input).sql()?),
+        }))
+    }
+}
+
+impl MarkerNode {
+    fn new(marker: Marker, input: LogicalPlan) -> DataFusionResult<Self> {
+        let schema = match &marker {
+            Marker::PartitionId(name) => {
+                let id = vec![Field::new(name, DataType::Int32, false)];
+                Arc::new(
+                    input
+                        .schema()
+                        .join(&DFSchema::from_unqualified_fields(id.into(), Default::default())?)?,
+                )
+            }
+            _ => input.schema().clone(),
+        };
+        Ok(Self { marker, input: Arc::new(input), schema })
+    }
+
+    pub fn of(plan: &LogicalPlan) -> Option<&Self> {
+        match plan {
+            LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref(),
+            _ => None,
+        }
+    }
+}
+
+impl PartialOrd for MarkerNode {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        (&self.marker, &self.input).partial_cmp(&(&other.marker, &other.input))
+    }
+}
+
+impl UserDefinedLogicalNodeCore for MarkerNode {
+    fn name(&self) -> &str {
+        "Marker"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        // A shared plan is optimized alone, so that no reader's needs change what the others get.
+        if matches!(self.marker, Marker::Shared(_)) { Vec::new() } else { vec![&self.input] }
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        match &self.marker {
+            Marker::Partition(Partitioning::Repartition { keys, .. }) => keys.clone(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
+        match &self.marker {
+            // A filter below would change which partition a row is dealt to.
+            Marker::PartitionId(_) => {
+                self.schema.fields().iter().map(|field| field.name().clone()).collect()
+            }
+            _ => HashSet::new(),
+        }
+    }
+
+    fn necessary_children_exprs(&self, wanted: &[usize]) -> Option<Vec<Vec<usize>>> {
+        let inputs = 0..self.input.schema().fields().len();
+        let needed = || wanted.iter().copied().filter(|index| inputs.contains(index)).collect();
+        Some(self.inputs().iter().map(|_| needed()).collect())
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?}", self.marker)
+    }
+
+    fn with_exprs_and_inputs(
+        &self,
+        exprs: Vec<Expr>,
+        mut inputs: Vec<LogicalPlan>,
+    ) -> DataFusionResult<Self> {
+        let mut marker = self.marker.clone();
+        if let Marker::Partition(Partitioning::Repartition { keys, .. }) = &mut marker {
+            *keys = exprs;
+        }
+        Self::new(marker, inputs.pop().unwrap_or_else(|| self.input.as_ref().clone()))
+    }
+}

@@ -1,0 +1,59 @@
+//! What a table scan reads.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::TableReference;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan, TableSource};
+use firesteel_catalog::{Error, Result};
+
+use crate::cache::CacheRead;
+use crate::error::FromDataFusion;
+use crate::storage::FileTable;
+
+pub struct Table {
+    pub name: String,
+    pub schema: SchemaRef,
+    pub data: TableData,
+}
+
+pub enum TableData {
+    Batches(Vec<RecordBatch>),
+    Files(Arc<FileTable>),
+    Cached(Arc<CacheRead>),
+    Series(Series),
+    /// The rows that the last round of a recursive query added.
+    Working,
+}
+
+/// `generate_series` over constant integers, which is streamed and so has no bound on its length.
+#[derive(Clone, Copy, Debug)]
+pub struct Series {
+    pub first: i64,
+    pub step: i64,
+    pub length: u64,
+}
+
+impl Table {
+    /// A scan whose columns are qualified by `qualifier`.
+    pub fn scan(self, qualifier: &str) -> Result<LogicalPlan> {
+        LogicalPlanBuilder::scan(TableReference::bare(qualifier), Arc::new(self), None)
+            .and_then(LogicalPlanBuilder::build)
+            .sql()
+    }
+
+    pub fn is_working(plan: &LogicalPlan) -> bool {
+        matches!(plan, LogicalPlan::TableScan(scan) if matches!(Self::of(scan), Ok(Self { data: TableData::Working, .. })))
+    }
+
+    pub fn of(scan: &TableScan) -> Result<&Self> {
+        scan.source.downcast_ref().ok_or_else(|| Error::internal("a scan has a foreign source"))
+    }
+}
+
+impl TableSource for Table {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+}

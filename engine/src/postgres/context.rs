@@ -1,0 +1,154 @@
+//! The state of a connection that expressions can see while they run, on any thread.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+
+use firesteel_catalog::{Result, Snapshot, SqlState};
+use parking_lot::Mutex;
+
+use super::datetime::{TimestampTz, Zone};
+use super::interrupt::Interrupt;
+use super::settings::{Scope, Settings};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Notice,
+    Warning,
+}
+
+/// A message for the client that does not stop the statement.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub severity: Severity,
+    pub state: SqlState,
+    pub message: String,
+}
+
+/// Who is connected, and to what.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub user: String,
+    pub database: String,
+    /// The number that `pg_backend_pid()` and cancel requests know the connection by.
+    pub process_id: i32,
+}
+
+/// The settings in force, and those that outlast the transaction: all but SET LOCAL's.
+#[derive(Clone)]
+pub(crate) struct SettingsState {
+    pub current: Arc<Settings>,
+    pub lasting: Arc<Settings>,
+}
+
+pub struct Context {
+    pub identity: Identity,
+    pub interrupt: Interrupt,
+    settings: Mutex<SettingsState>,
+    catalog: Mutex<Arc<Snapshot>>,
+    transaction_start: AtomicI64,
+    statement_start: AtomicI64,
+    clock_was_read: AtomicBool,
+    notices: Mutex<Vec<Notice>>,
+}
+
+impl Context {
+    pub(crate) fn new(identity: Identity, settings: Settings, catalog: Arc<Snapshot>) -> Self {
+        let settings = Arc::new(settings);
+        Self {
+            identity,
+            interrupt: Interrupt::default(),
+            settings: Mutex::new(SettingsState { current: settings.clone(), lasting: settings }),
+            catalog: Mutex::new(catalog),
+            transaction_start: TimestampTz::now().0.into(),
+            statement_start: TimestampTz::now().0.into(),
+            clock_was_read: false.into(),
+            notices: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.settings.lock().current.clone()
+    }
+
+    pub(crate) fn zone(&self) -> Zone {
+        self.settings.lock().current.zone.clone()
+    }
+
+    pub(crate) fn settings_state(&self) -> SettingsState {
+        self.settings.lock().clone()
+    }
+
+    pub(crate) fn restore_settings(&self, state: SettingsState) {
+        *self.settings.lock() = state;
+    }
+
+    /// Applies `change` to the settings for as long as `scope` says.
+    pub(crate) fn change_settings(
+        &self,
+        scope: Scope,
+        change: impl Fn(&mut Settings) -> Result<()>,
+    ) -> Result<()> {
+        let mut state = self.settings_state();
+        change(Arc::make_mut(&mut state.current))?;
+        if scope == Scope::Connection {
+            change(Arc::make_mut(&mut state.lasting))?;
+        }
+        self.restore_settings(state);
+        Ok(())
+    }
+
+    pub(crate) fn catalog(&self) -> Arc<Snapshot> {
+        self.catalog.lock().clone()
+    }
+
+    pub(crate) fn set_catalog(&self, snapshot: Arc<Snapshot>) {
+        *self.catalog.lock() = snapshot;
+    }
+
+    pub(crate) fn start_statement(&self, starts_transaction: bool) {
+        let now = TimestampTz::now().0;
+        self.statement_start.store(now, Relaxed);
+        if starts_transaction {
+            self.transaction_start.store(now, Relaxed);
+        }
+    }
+
+    pub(crate) fn transaction_start(&self) -> TimestampTz {
+        self.clock_was_read.store(true, Relaxed);
+        TimestampTz(self.transaction_start.load(Relaxed))
+    }
+
+    pub(crate) fn statement_start(&self) -> TimestampTz {
+        self.clock_was_read.store(true, Relaxed);
+        TimestampTz(self.statement_start.load(Relaxed))
+    }
+
+    /// Whether the clock was read since the last call. A plan that was bound meanwhile may hold
+    /// the time as a constant, and must not be used again.
+    pub(crate) fn take_clock_was_read(&self) -> bool {
+        self.clock_was_read.swap(false, Relaxed)
+    }
+
+    pub(crate) fn notice(&self, message: impl Into<String>) {
+        self.report(Severity::Notice, SqlState::SUCCESS, message.into());
+    }
+
+    pub(crate) fn report(&self, severity: Severity, state: SqlState, message: String) {
+        let notice = Notice { severity, state, message };
+        let mut notices = self.notices.lock();
+        if self.settings().shows(severity) && !notices.contains(&notice) {
+            notices.push(notice);
+        }
+    }
+
+    pub fn take_notices(&self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices.lock())
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.identity.fmt(f)
+    }
+}

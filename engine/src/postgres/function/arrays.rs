@@ -1,0 +1,380 @@
+//! Functions on arrays, which have one dimension and start at 1.
+
+use std::ops::Range;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, UInt32Array, new_empty_array, new_null_array,
+};
+use arrow::compute::{interleave, take};
+use firesteel_catalog::{Base, Error, Result, Type};
+
+use super::ordering::comparator;
+use super::{Call, Function, Registry, Shape};
+use crate::postgres::coercion::common_type;
+use crate::postgres::output::to_text;
+use crate::postgres::value::{List, ListShape, Output, Reader, build};
+
+/// An argument that is an array.
+pub struct Lists<'a> {
+    lists: &'a ListArray,
+    pub elements: &'a ArrayRef,
+}
+
+impl<'a> Lists<'a> {
+    pub fn new(call: &Call<'a>, position: usize) -> Result<Self> {
+        let lists = call
+            .argument(position)?
+            .as_list_opt()
+            .ok_or_else(|| Error::internal("expected an array"))?;
+        Ok(Self { lists, elements: lists.values() })
+    }
+
+    /// The positions in `elements` of a row's array.
+    pub fn get(&self, row: usize) -> Option<Range<usize>> {
+        let (row, offsets) = (row.min(self.lists.len() - 1), self.lists.value_offsets());
+        self.lists.is_valid(row).then(|| offsets[row] as usize..offsets[row + 1] as usize)
+    }
+}
+
+/// Builds a column of arrays whose elements are picked from `sources`, each by source and position.
+fn assemble(
+    call: &Call,
+    sources: &[&ArrayRef],
+    mut row: impl FnMut(usize) -> Result<Option<Vec<(usize, usize)>>>,
+) -> Result<ArrayRef> {
+    let (mut shape, mut picks) = (ListShape::new(call.rows), Vec::new());
+    for index in 0..call.rows {
+        let elements = row(index)?;
+        shape.push(elements.as_ref().map(Vec::len))?;
+        picks.extend(elements.into_iter().flatten());
+    }
+    let sources: Vec<&dyn Array> = sources.iter().map(|source| source.as_ref()).collect();
+    shape.finish(if picks.is_empty() {
+        new_empty_array(&call.result.element().arrow())
+    } else {
+        interleave(&sources, &picks)?
+    })
+}
+
+fn from(
+    source: usize,
+    positions: impl IntoIterator<Item = usize>,
+) -> impl Iterator<Item = (usize, usize)> {
+    positions.into_iter().map(move |position| (source, position))
+}
+
+pub static ARRAY: Function = Function::internal("array", |call| {
+    let elements = |row| {
+        Ok(Some(
+            (0..call.arguments.len())
+                .map(|position| (position, call.index(position, row)))
+                .collect(),
+        ))
+    };
+    assemble(call, &call.arguments.iter().collect::<Vec<_>>(), elements)
+})
+.taking_nulls();
+
+pub static ELEMENT: Function = Function::internal("element", |call| {
+    let (lists, subscripts) = (Lists::new(call, 0)?, call.reader::<i32>(1)?);
+    let position = |row| {
+        Some(lists.get(row)?.nth(usize::try_from(subscripts.get(row)?).ok()?.checked_sub(1)?)?
+            as u32)
+    };
+    match lists.elements.is_empty() {
+        true => Ok(new_null_array(lists.elements.data_type(), call.rows)),
+        false => {
+            Ok(take(lists.elements, &(0..call.rows).map(position).collect::<UInt32Array>(), None)?)
+        }
+    }
+});
+
+pub static SLICE: Function = Function::internal("slice", |call| {
+    let (lists, lows, highs) =
+        (Lists::new(call, 0)?, call.reader::<i32>(1)?, call.reader::<i32>(2)?);
+    let slice = |row| {
+        Some(
+            from(
+                0,
+                lists
+                    .get(row)?
+                    .take(highs.get(row)?.max(0) as usize)
+                    .skip(lows.get(row)?.max(1) as usize - 1),
+            )
+            .collect(),
+        )
+    };
+    assemble(call, &[lists.elements], |row| Ok(slice(row)))
+});
+
+/// The numbers from 1 to the length of the longest of its arguments, which are any lists.
+pub static ORDINALS: Function = Function::internal("ordinals", |call| {
+    let lists = (0..call.arguments.len())
+        .map(|position| Lists::new(call, position))
+        .collect::<Result<Vec<_>>>()?;
+    let longest = |row| {
+        lists.iter().filter_map(|lists| lists.get(row)).map(|range| range.len()).max().unwrap_or(0)
+    };
+    build::<List<i64>>(call.rows, |row| Ok(Some((1..=longest(row) as i64).map(Some).collect())))
+})
+.taking_nulls();
+
+/// What a parameter or a result is, given the one element type of a call.
+#[derive(Clone, Copy, PartialEq)]
+enum Slot {
+    Array,
+    Element,
+    Fixed(Type),
+}
+
+use Slot::{Array as Arr, Element, Fixed};
+
+const INT: Slot = Fixed(Type::INT4);
+const TEXT: Slot = Fixed(Type::TEXT);
+const BOOL: Slot = Fixed(Type::BOOL);
+
+/// The first `required` of `slots` must be given. Some array among them must have a known type.
+fn typing(
+    types: &[Type],
+    slots: &[Slot],
+    required: usize,
+    result: Slot,
+) -> Option<(Vec<Type>, Type)> {
+    let mut elements = Vec::new();
+    for (&ty, slot) in types.iter().zip(slots).filter(|(ty, _)| !ty.is(Base::Unknown)) {
+        match slot {
+            Arr | Element if ty.is_array != (*slot == Arr) => return None,
+            Arr | Element => elements.push(ty.element()),
+            Fixed(_) => {}
+        }
+    }
+    let has_unknown =
+        types.iter().zip(slots).any(|(ty, slot)| ty.is(Base::Unknown) && !matches!(slot, Fixed(_)));
+    let element = common_type(&elements)
+        .ok()
+        .filter(|_| !elements.is_empty() && (required..=slots.len()).contains(&types.len()))?;
+    let element = if has_unknown { element.unmodified() } else { element.computed() };
+    let resolve = |slot: &Slot| match *slot {
+        Arr => element.array(),
+        Element => element,
+        Fixed(ty) => ty,
+    };
+    Some((slots[..types.len()].iter().map(resolve).collect(), resolve(&result)))
+}
+
+/// Computes something from each array's length, and the dimension asked for, if that is the first.
+fn measure<T: Output>(call: &Call, of_length: impl Fn(i32) -> Option<T>) -> Result<ArrayRef> {
+    let (lists, dimensions) = (Lists::new(call, 0)?, call.reader::<i32>(1).ok());
+    let is_first =
+        |row| dimensions.as_ref().is_none_or(|dimensions| dimensions.get(row) == Some(1));
+    build(call.rows, |row| {
+        Ok(lists.get(row).filter(|_| is_first(row)).and_then(|range| of_length(range.len() as i32)))
+    })
+}
+
+pub fn register(r: &mut Registry) {
+    for name in ["cardinality", "size"] {
+        r.generic(name, |types| typing(types, &[Arr], 1, INT), |call| measure(call, Some));
+    }
+    for name in ["array_length", "array_upper"] {
+        r.generic(
+            name,
+            |types| typing(types, &[Arr, INT], 2, INT),
+            |call| measure(call, |length| (length > 0).then_some(length)),
+        );
+    }
+    r.generic(
+        "array_lower",
+        |types| typing(types, &[Arr, INT], 2, INT),
+        |call| measure(call, |length| (length > 0).then_some(1)),
+    );
+    r.generic(
+        "array_ndims",
+        |types| typing(types, &[Arr], 1, INT),
+        |call| measure(call, |length| (length > 0).then_some(1)),
+    );
+    r.generic(
+        "array_dims",
+        |types| typing(types, &[Arr], 1, TEXT),
+        |call| measure(call, |length| (length > 0).then(|| format!("[1:{length}]"))),
+    );
+    let subscripts =
+        |call: &Call| measure(call, |length| Some((1..=length).map(Some).collect::<List<i32>>()));
+    r.generic(
+        "generate_subscripts",
+        |types| typing(types, &[Arr, INT], 2, Fixed(Type::INT4.array())),
+        subscripts,
+    )
+    .returns_set();
+    r.generic("unnest", |types| typing(types, &[Arr], 1, Arr), |call| call.column(0)).returns_set();
+    r.generic("_pg_expandarray", |types| typing(types, &[Arr], 1, Arr), numbered).shape =
+        Shape::SetOfPairs([("x", None), ("n", Some(Type::INT4))]);
+    r.generic("array_to_string", |types| typing(types, &[Arr, TEXT, TEXT], 2, TEXT), join)
+        .takes_nulls();
+    for name in ["array_cat", "||"] {
+        r.generic(
+            name,
+            |types| {
+                typing(types, &[Arr, Arr], 2, Arr).filter(|_| types.iter().any(|ty| ty.is_array))
+            },
+            concatenate,
+        )
+        .takes_nulls();
+    }
+    r.generic("array_append", |types| typing(types, &[Arr, Element], 2, Arr), concatenate)
+        .takes_nulls();
+    r.generic("array_prepend", |types| typing(types, &[Element, Arr], 2, Arr), concatenate)
+        .takes_nulls();
+    let with_element = |types: &[Type]| match types {
+        [a, b] if a.is(Base::Unknown) || b.is(Base::Unknown) => None,
+        _ => typing(types, &[Arr, Element], 2, Arr)
+            .or_else(|| typing(types, &[Element, Arr], 2, Arr)),
+    };
+    r.generic("||", with_element, concatenate).takes_nulls();
+    register_searches(r);
+}
+
+fn register_searches(r: &mut Registry) {
+    r.generic(
+        "array_position",
+        |types| typing(types, &[Arr, Element], 2, INT),
+        |call| {
+            search(call, |mut found| {
+                found.position(|is_match| is_match).map(|index| index as i32 + 1)
+            })
+        },
+    )
+    .takes_nulls();
+    r.generic(
+        "array_positions",
+        |types| typing(types, &[Arr, Element], 2, Fixed(Type::INT4.array())),
+        |call| {
+            search(call, |found| {
+                Some(
+                    found
+                        .zip(1..)
+                        .filter(|(is_match, _)| *is_match)
+                        .map(|(_, position)| Some(position))
+                        .collect::<List<i32>>(),
+                )
+            })
+        },
+    )
+    .takes_nulls();
+    r.generic(
+        "contains_element",
+        |types| typing(types, &[Arr, Element], 2, BOOL),
+        |call| search(call, |mut found| Some(found.any(|is_match| is_match))),
+    )
+    .takes_nulls();
+    r.generic("array_remove", |types| typing(types, &[Arr, Element], 2, Arr), replace)
+        .takes_nulls();
+    r.generic("array_replace", |types| typing(types, &[Arr, Element, Element], 3, Arr), replace)
+        .takes_nulls();
+    r.generic("@>", |types| typing(types, &[Arr, Arr], 2, BOOL), |call| shares(call, 1, 0, true));
+    r.generic("<@", |types| typing(types, &[Arr, Arr], 2, BOOL), |call| shares(call, 0, 1, true));
+    r.generic("&&", |types| typing(types, &[Arr, Arr], 2, BOOL), |call| shares(call, 0, 1, false));
+}
+
+fn numbered(call: &Call) -> Result<ArrayRef> {
+    let lists = Lists::new(call, 0)?;
+    let (mut shape, mut positions, mut numbers) =
+        (ListShape::new(call.rows), Vec::new(), Vec::new());
+    for range in (0..call.rows).map(|row| lists.get(row).unwrap_or_default()) {
+        shape.push(Some(range.len()))?;
+        numbers.extend((1..=range.len() as i32).map(Some));
+        positions.extend(range.map(|position| position as u32));
+    }
+    let elements = take(lists.elements, &UInt32Array::from(positions), None)?;
+    shape.finish(pairs(["x", "n"], [elements, crate::postgres::value::collect(numbers)?])?)
+}
+
+/// The rows of a function that returns a set of pairs.
+pub fn pairs(names: [&str; 2], columns: [ArrayRef; 2]) -> Result<ArrayRef> {
+    let fields = names.iter().zip(&columns).map(|(name, column)| {
+        arrow::datatypes::Field::new(*name, column.data_type().clone(), true)
+    });
+    Ok(std::sync::Arc::new(arrow::array::StructArray::try_new(
+        fields.collect(),
+        columns.into(),
+        None,
+    )?))
+}
+
+fn join(call: &Call) -> Result<ArrayRef> {
+    let (lists, separators, null_texts) =
+        (Lists::new(call, 0)?, call.reader::<&str>(1)?, call.reader::<&str>(2).ok());
+    let texts = to_text(lists.elements, call.types[0].element(), call.context)?;
+    let texts = Reader::<&str>::new(&texts)?;
+    build(call.rows, |row| {
+        let null_text = null_texts.as_ref().and_then(|texts| texts.get(row));
+        let parts = |range: Range<usize>| {
+            range.filter_map(|element| texts.get(element).or(null_text)).collect::<Vec<_>>()
+        };
+        Ok(lists
+            .get(row)
+            .zip(separators.get(row))
+            .map(|(range, separator)| parts(range).join(separator)))
+    })
+}
+
+/// Joins two arrays, or an array and an element.
+fn concatenate(call: &Call) -> Result<ArrayRef> {
+    let lists = [0, 1].map(|position| Lists::new(call, position).ok());
+    let source = |position: usize| {
+        lists[position].as_ref().map_or(&call.arguments[position], |lists| lists.elements)
+    };
+    assemble(call, &[source(0), source(1)], |row| {
+        let part = |position: usize| match &lists[position] {
+            Some(lists) => lists.get(row),
+            None => Some(call.index(position, row)..call.index(position, row) + 1),
+        };
+        let (first, second) = (part(0), part(1));
+        Ok((first.is_some() || second.is_some()).then(|| {
+            from(0, first.unwrap_or_default()).chain(from(1, second.unwrap_or_default())).collect()
+        }))
+    })
+}
+
+/// Gives `answer` whether each element of the first argument is the same as the second.
+fn search<T: Output>(
+    call: &Call,
+    answer: impl Fn(Box<dyn Iterator<Item = bool> + '_>) -> Option<T>,
+) -> Result<ArrayRef> {
+    let lists = Lists::new(call, 0)?;
+    let compare = comparator(lists.elements, call.argument(1)?, call.types[1])?;
+    build(call.rows, |row| {
+        Ok(lists.get(row).and_then(|range| {
+            answer(Box::new(range.map(|element| compare(element, call.index(1, row)).is_eq())))
+        }))
+    })
+}
+
+/// Replaces the elements that are the same as the second argument with the third, or with nothing.
+fn replace(call: &Call) -> Result<ArrayRef> {
+    let lists = Lists::new(call, 0)?;
+    let compare = comparator(lists.elements, call.argument(1)?, call.types[1])?;
+    let replacement = call.arguments.get(2);
+    assemble(call, &[lists.elements, replacement.unwrap_or(lists.elements)], |row| {
+        let pick = |element| match compare(element, call.index(1, row)).is_eq() {
+            true => replacement.map(|_| (1, call.index(2, row))),
+            false => Some((0, element)),
+        };
+        Ok(lists.get(row).map(|range| range.filter_map(pick).collect()))
+    })
+}
+
+/// Whether all, or any, of the elements of one argument are in another. NULL equals nothing.
+fn shares(call: &Call, sought: usize, within: usize, needs_all: bool) -> Result<ArrayRef> {
+    let (sought, within) = (Lists::new(call, sought)?, Lists::new(call, within)?);
+    let compare = comparator(sought.elements, within.elements, call.types[0].element())?;
+    build(call.rows, |row| {
+        Ok(sought.get(row).zip(within.get(row)).map(|(mut wanted, present)| {
+            let is_found = |element| {
+                sought.elements.is_valid(element)
+                    && present.clone().any(|other| compare(element, other).is_eq())
+            };
+            if needs_all { wanted.all(is_found) } else { wanted.any(is_found) }
+        }))
+    })
+}

@@ -1,0 +1,449 @@
+//! Functions and operators on `json` and `jsonb`.
+
+use std::borrow::Cow;
+
+use arrow::array::ArrayRef;
+use firesteel_catalog::{Base, Result, Type, bail, error};
+use itertools::Itertools;
+
+use super::arrays::{Lists, pairs};
+use super::strings::{Texts, as_given};
+use super::{Call, Function, Registry, Shape, scalar};
+use crate::postgres::json::{
+    self, Kind, canonical, check_depth, elements, members, quote, to_text,
+};
+use crate::postgres::numeric::Numeric;
+use crate::postgres::output::{json_writer, to_strings};
+use crate::postgres::value::{Json, Jsonb, List, ListShape, Reader, build, collect};
+
+fn member<'a>(document: &'a str, key: &str) -> Result<Option<&'a str>> {
+    match Kind::of(document) {
+        Kind::Object => Ok(members(document)?
+            .into_iter()
+            .rfind(|(name, _)| name == key)
+            .map(|(_, value)| value)),
+        _ => Ok(None),
+    }
+}
+
+/// A negative index counts from the end.
+fn resolve_index(index: i32, length: usize) -> Option<usize> {
+    if index < 0 { length.checked_sub(index.unsigned_abs() as usize) } else { Some(index as usize) }
+}
+
+fn element(document: &str, index: i32) -> Result<Option<&str>> {
+    let all = if Kind::of(document) == Kind::Array { elements(document)? } else { Vec::new() };
+    Ok(resolve_index(index, all.len()).and_then(|index| all.get(index).copied()))
+}
+
+fn follow<'a>(document: &'a str, path: &[Option<&str>]) -> Result<Option<&'a str>> {
+    path.iter().try_fold(Some(document.trim_ascii()), |found, step| match found.zip(*step) {
+        Some((array, step)) if Kind::of(array) == Kind::Array => {
+            step.parse().map_or(Ok(None), |index| element(array, index))
+        }
+        Some((object, key)) => member(object, key),
+        None => Ok(None),
+    })
+}
+
+fn as_text(value: Option<&str>) -> Result<Option<Cow<'_, str>>> {
+    value.map_or(Ok(None), to_text)
+}
+
+fn require(document: &str, kind: Kind, action: &str) -> Result<()> {
+    match Kind::of(document) {
+        found if found == kind => Ok(()),
+        found => bail!(INVALID_PARAMETER_VALUE, "cannot {action} a JSON {}", found.name()),
+    }
+}
+
+fn array_elements(document: &str) -> Result<Vec<&str>> {
+    require(document, Kind::Array, "extract elements from").and_then(|()| elements(document))
+}
+
+fn object_members(document: &str) -> Result<Vec<json::Member<'_>>> {
+    require(document, Kind::Object, "extract members from").and_then(|()| members(document))
+}
+
+/// Gives `text` the form of the call's result type.
+fn finished(call: &Call, text: String) -> Result<String> {
+    if call.result.is(Base::Jsonb) { canonical(&text) } else { Ok(text) }
+}
+
+fn returning(types: &[Type], result: Type) -> Option<(Vec<Type>, Type)> {
+    Some((as_given(types).0, result))
+}
+
+fn path_typing(types: &[Type], document: Type, result: Type) -> Option<(Vec<Type>, Type)> {
+    (types.len() > 1).then(|| {
+        ([document].into_iter().chain(vec![Type::TEXT; types.len() - 1]).collect(), result)
+    })
+}
+
+pub fn register(r: &mut Registry) {
+    macro_rules! both {
+        ($($json:ident: $ty:expr, $prefix:literal;)*) => {$(
+            scalar!(r, "->", |document: $json<&str>, key: &str| -> Option<$json<&str>> { member(document.0, key)?.map($json) });
+            scalar!(r, "->", |document: $json<&str>, index: i32| -> Option<$json<&str>> { element(document.0, index)?.map($json) });
+            scalar!(r, "->>", |document: $json<&str>, key: &str| -> Option<Cow<str>> { as_text(member(document.0, key)?)? });
+            scalar!(r, "->>", |document: $json<&str>, index: i32| -> Option<Cow<str>> { as_text(element(document.0, index)?)? });
+            scalar!(r, "#>", |document: $json<&str>, path: List<&str>| -> Option<$json<&str>> { follow(document.0, &path)?.map($json) });
+            scalar!(r, "#>>", |document: $json<&str>, path: List<&str>| -> Option<Cow<str>> { as_text(follow(document.0, &path)?)? });
+            scalar!(r, concat!($prefix, "_typeof"), |document: $json<&str>| -> &str { Kind::of(document.0).name() });
+            scalar!(r, concat!($prefix, "_array_length"), |document: $json<&str>| -> i32 { array_elements(document.0)?.len() as i32 });
+            scalar!(r, concat!($prefix, "_array_elements"), |document: $json<&str>| -> List<$json<&str>> {
+                array_elements(document.0)?.into_iter().map($json).map(Some).collect()
+            })
+            .shape = Shape::NamedSet("value");
+            scalar!(r, concat!($prefix, "_array_elements_text"), |document: $json<&str>| -> List<Cow<str>> {
+                array_elements(document.0)?.into_iter().map(to_text).collect::<Result<_>>()?
+            })
+            .shape = Shape::NamedSet("value");
+            scalar!(r, concat!($prefix, "_object_keys"), |document: $json<&str>| -> List<Cow<str>> {
+                object_members(document.0)?.into_iter().map(|(key, _)| Some(key)).collect()
+            })
+            .returns_set();
+            let key_and_value = Shape::SetOfPairs([("key", Some(Type::TEXT)), ("value", None)]);
+            r.fixed(concat!($prefix, "_each"), &[$ty], $ty.array(), each).shape = key_and_value;
+            r.fixed(concat!($prefix, "_each_text"), &[$ty], Type::TEXT.array(), each).shape = key_and_value;
+            r.fixed(concat!($prefix, "_strip_nulls"), &[$ty], $ty, |call| {
+                let documents = call.reader::<&str>(0)?;
+                build(call.rows, |row| documents.get(row).map(|document| finished(call, strip_nulls(document, 0)?)).transpose())
+            });
+            r.generic(concat!($prefix, "_extract_path"), |types| path_typing(types, $ty, $ty), extract_path);
+            r.generic(concat!($prefix, "_extract_path_text"), |types| path_typing(types, $ty, Type::TEXT), extract_path);
+            r.generic(concat!($prefix, "_build_array"), |types| returning(types, $ty), build_array).takes_nulls();
+            r.generic(concat!($prefix, "_build_object"), |types| returning(types, $ty), |call| build_object(call, " : ", ", ")).takes_nulls();
+            r.generic(concat!("to_", $prefix), |types| returning(types, $ty).filter(|_| types.len() == 1), convert);
+        )*};
+    }
+    both! {
+        Json: Type::JSON, "json";
+        Jsonb: Type::JSONB, "jsonb";
+    }
+    r.generic(
+        "array_to_json",
+        |types| returning(types, Type::JSON).filter(|_| matches!(types, [ty] if ty.is_array)),
+        convert,
+    );
+    register_jsonb(r);
+}
+
+fn register_jsonb(r: &mut Registry) {
+    scalar!(r, "?", |document: Jsonb<&str>, key: &str| -> bool {
+        keys(document.0)?.iter().any(|own| own == key)
+    });
+    scalar!(r, "?|", |document: Jsonb<&str>, wanted: List<&str>| -> bool {
+        keys(document.0)?.iter().any(|own| wanted.contains(&Some(own)))
+    });
+    scalar!(r, "?&", |document: Jsonb<&str>, wanted: List<&str>| -> bool {
+        let keys = keys(document.0)?;
+        wanted.iter().flatten().all(|key| keys.iter().any(|own| own == key))
+    });
+    scalar!(r, "@>", |whole: Jsonb<&str>, part: Jsonb<&str>| -> bool {
+        contains(whole.0, part.0, true)?
+    });
+    scalar!(r, "<@", |part: Jsonb<&str>, whole: Jsonb<&str>| -> bool {
+        contains(whole.0, part.0, true)?
+    });
+    scalar!(r, "||", |a: Jsonb<&str>, b: Jsonb<&str>| -> Jsonb<String> {
+        Jsonb(concatenate(a.0, b.0)?)
+    });
+    scalar!(r, "-", |document: Jsonb<&str>, key: &str| -> Jsonb<String> {
+        Jsonb(without_keys(document.0, &[Some(key)])?)
+    });
+    scalar!(r, "-", |document: Jsonb<&str>, keys: List<&str>| -> Jsonb<String> {
+        Jsonb(without_keys(document.0, &keys)?)
+    });
+    scalar!(r, "-", |document: Jsonb<&str>, index: i32| -> Jsonb<String> {
+        require(document.0, Kind::Array, "delete by position from")?;
+        Jsonb(edit(document.0, &[Some(&index.to_string())], None, false)?)
+    });
+    scalar!(r, "#-", |document: Jsonb<&str>, path: List<&str>| -> Jsonb<String> {
+        Jsonb(edit(document.0, &path, None, false)?)
+    });
+    scalar!(r, "jsonb_set", |document: Jsonb<&str>,
+                             path: List<&str>,
+                             value: Jsonb<&str>|
+     -> Jsonb<String> {
+        Jsonb(edit(document.0, &path, Some(value.0), true)?)
+    });
+    scalar!(r, "jsonb_set", |document: Jsonb<&str>,
+                             path: List<&str>,
+                             value: Jsonb<&str>,
+                             creates: bool|
+     -> Jsonb<String> {
+        Jsonb(edit(document.0, &path, Some(value.0), creates)?)
+    });
+    scalar!(r, "jsonb_pretty", |document: Jsonb<&str>| -> String { pretty(document.0, 0)? });
+}
+
+/// An object from alternating names and values, as `row_to_json` writes it.
+pub static JSON_RECORD: Function =
+    Function::internal("json_record", |call| build_object(call, ":", ",")).taking_nulls();
+
+/// An array's elements, as `json_agg` writes them.
+pub static JSON_LIST: Function = Function::internal("json_list", |call| {
+    let lists = Lists::new(call, 0)?;
+    let texts = to_strings(
+        lists.elements,
+        &json_writer(lists.elements, call.types[0].element(), call.context)?,
+    )?;
+    let texts = Reader::<&str>::new(&texts)?;
+    build(call.rows, |row| {
+        Ok(lists.get(row).map(|range| {
+            format!("[{}]", range.map(|at| texts.get(at).unwrap_or("null")).join(", "))
+        }))
+    })
+});
+
+/// One object from an array of objects, as `json_object_agg` writes it.
+pub static JSON_MERGE: Function = Function::internal("json_merge", |call| {
+    let lists = call.reader::<List<&str>>(0)?;
+    let inside = |object: &str| object[1..object.len() - 1].to_owned();
+    build(call.rows, |row| {
+        Ok(lists.get(row).map(|objects| {
+            format!("{{ {} }}", objects.into_iter().flatten().map(inside).join(", "))
+        }))
+    })
+});
+
+/// Each argument as JSON.
+fn converted(call: &Call) -> Result<Vec<ArrayRef>> {
+    call.arguments
+        .iter()
+        .zip(call.types)
+        .map(|(values, &ty)| to_strings(values, &json_writer(values, ty, call.context)?))
+        .collect()
+}
+
+fn convert(call: &Call) -> Result<ArrayRef> {
+    crate::postgres::value::map(&converted(call)?[0], |text: &str| finished(call, text.to_owned()))
+}
+
+fn build_array(call: &Call) -> Result<ArrayRef> {
+    let values = converted(call)?;
+    let values: Vec<Reader<&str>> =
+        values.iter().map(|values| Reader::new(values)).try_collect()?;
+    build(call.rows, |row| {
+        finished(
+            call,
+            format!("[{}]", values.iter().map(|value| value.get(row).unwrap_or("null")).join(", ")),
+        )
+        .map(Some)
+    })
+}
+
+fn build_object(call: &Call, colon: &str, comma: &str) -> Result<ArrayRef> {
+    if !call.arguments.len().is_multiple_of(2) {
+        bail!(INVALID_PARAMETER_VALUE, "argument list must have even number of elements");
+    }
+    let (keys, values) = (Texts::new(call)?, converted(call)?);
+    let values: Vec<Reader<&str>> =
+        values.iter().map(|values| Reader::new(values)).try_collect()?;
+    build(call.rows, |row| {
+        let member = |position: usize| {
+            let key = keys
+                .get(position, row)
+                .ok_or_else(|| error!(NULL_NOT_ALLOWED, "null value not allowed for object key"))?;
+            Ok(format!("{}{colon}{}", quote(&key), values[position + 1].get(row).unwrap_or("null")))
+        };
+        let members: Vec<String> =
+            (0..values.len()).step_by(2).map(member).collect::<Result<_>>()?;
+        finished(call, format!("{{{}}}", members.join(comma))).map(Some)
+    })
+}
+
+fn extract_path(call: &Call) -> Result<ArrayRef> {
+    let texts: Vec<Reader<&str>> =
+        (0..call.arguments.len()).map(|position| call.reader(position)).try_collect()?;
+    build(call.rows, |row| {
+        let Some(document) = texts[0].get(row) else { return Ok(None) };
+        let found = follow(document, &texts[1..].iter().map(|step| step.get(row)).collect_vec())?;
+        if call.result.is(Base::Text) { as_text(found) } else { Ok(found.map(Cow::from)) }
+    })
+}
+
+fn each(call: &Call) -> Result<ArrayRef> {
+    let documents = call.reader::<&str>(0)?;
+    let (mut shape, mut keys, mut values) = (ListShape::new(call.rows), Vec::new(), Vec::new());
+    for row in 0..call.rows {
+        let members = documents.get(row).map_or(Ok(Vec::new()), object_members)?;
+        shape.push(Some(members.len()))?;
+        for (key, value) in members {
+            keys.push(Some(key));
+            values.push(if call.result.base == Base::Text {
+                to_text(value)?
+            } else {
+                Some(value.into())
+            });
+        }
+    }
+    shape.finish(pairs(["key", "value"], [collect(keys)?, collect(values)?])?)
+}
+
+fn write_object<'a>(
+    members: impl IntoIterator<Item = (Cow<'a, str>, impl std::fmt::Display)>,
+) -> String {
+    format!(
+        "{{{}}}",
+        members.into_iter().map(|(key, value)| format!("{}:{value}", quote(&key))).join(",")
+    )
+}
+
+fn strip_nulls(document: &str, depth: usize) -> Result<String> {
+    check_depth(depth)?;
+    let strip = |value| strip_nulls(value, depth + 1);
+    Ok(match Kind::of(document) {
+        Kind::Array => format!(
+            "[{}]",
+            elements(document)?.into_iter().map(strip).collect::<Result<Vec<_>>>()?.join(",")
+        ),
+        Kind::Object => {
+            let kept =
+                members(document)?.into_iter().filter(|(_, value)| Kind::of(value) != Kind::Null);
+            write_object(
+                kept.map(|(key, value)| Ok((key, strip(value)?))).collect::<Result<Vec<_>>>()?,
+            )
+        }
+        _ => document.trim_ascii().to_owned(),
+    })
+}
+
+/// What `?` looks among: an object's keys, an array's strings, or a string itself.
+fn keys(document: &str) -> Result<Vec<Cow<'_, str>>> {
+    let values = match Kind::of(document) {
+        Kind::Object => return Ok(members(document)?.into_iter().map(|(key, _)| key).collect()),
+        Kind::Array => elements(document)?,
+        _ => vec![document],
+    };
+    values
+        .into_iter()
+        .filter(|value| Kind::of(value) == Kind::String)
+        .map(to_text)
+        .flatten_ok()
+        .collect()
+}
+
+fn contains(whole: &str, part: &str, is_top: bool) -> Result<bool> {
+    let in_array = |part: &str| {
+        elements(whole)?
+            .into_iter()
+            .map(|element| contains(element, part, false))
+            .process_results(|mut found| found.any(|found| found))
+    };
+    match (Kind::of(whole), Kind::of(part)) {
+        (Kind::Object, Kind::Object) => {
+            let has = |(key, value): json::Member| {
+                member(whole, &key)?.map_or(Ok(false), |own| contains(own, value, false))
+            };
+            members(part)?
+                .into_iter()
+                .map(has)
+                .process_results(|mut found| found.all(|found| found))
+        }
+        (Kind::Array, Kind::Array) => elements(part)?
+            .into_iter()
+            .map(in_array)
+            .process_results(|mut found| found.all(|found| found)),
+        (Kind::Array, kind) if is_top && kind != Kind::Object => in_array(part),
+        (Kind::Number, Kind::Number) => Ok(Numeric::parse(whole)? == Numeric::parse(part)?),
+        _ => Ok(whole == part),
+    }
+}
+
+fn concatenate(first: &str, second: &str) -> Result<String> {
+    if (Kind::of(first), Kind::of(second)) == (Kind::Object, Kind::Object) {
+        return canonical(&write_object(members(first)?.into_iter().chain(members(second)?)));
+    }
+    let items = |document| {
+        if Kind::of(document) == Kind::Array { elements(document) } else { Ok(vec![document]) }
+    };
+    Ok(format!("[{}]", [items(first)?, items(second)?].concat().join(", ")))
+}
+
+fn without_keys(document: &str, keys: &[Option<&str>]) -> Result<String> {
+    match Kind::of(document) {
+        Kind::Object => canonical(&write_object(
+            members(document)?.into_iter().filter(|(key, _)| !keys.contains(&Some(key))),
+        )),
+        Kind::Array => {
+            let removed = keys.iter().flatten().map(|key| quote(key)).collect_vec();
+            Ok(format!(
+                "[{}]",
+                elements(document)?
+                    .into_iter()
+                    .filter(|element| removed.iter().all(|key| key != element))
+                    .join(", ")
+            ))
+        }
+        _ => bail!(INVALID_PARAMETER_VALUE, "cannot delete from scalar"),
+    }
+}
+
+/// Replaces what `path` leads to with `value`, or removes it.
+fn edit(
+    document: &str,
+    path: &[Option<&str>],
+    value: Option<&str>,
+    creates: bool,
+) -> Result<String> {
+    let Some((step, rest)) = path.split_first() else { return Ok(document.to_owned()) };
+    let step = step.ok_or_else(|| error!(NULL_NOT_ALLOWED, "a path element is null"))?;
+    let changed = |old: &str| match Kind::of(old) {
+        _ if rest.is_empty() => Ok(value.map(str::to_owned)),
+        Kind::Object | Kind::Array => edit(old, rest, value, creates).map(Some),
+        _ => Ok(Some(old.to_owned())),
+    };
+    let added = value.filter(|_| creates && rest.is_empty()).map(str::to_owned);
+    match Kind::of(document) {
+        Kind::Object => {
+            let new = member(document, step)?.map_or(Ok(added), changed)?;
+            let others = members(document)?
+                .into_iter()
+                .filter(|(key, _)| key != step)
+                .map(|(key, value)| (key, value.to_owned()));
+            canonical(&write_object(others.chain(new.map(|new| (step.into(), new)))))
+        }
+        Kind::Array => {
+            let index: i32 = step.parse().map_err(|_| {
+                error!(INVALID_TEXT_REPRESENTATION, "path element is not an integer: \"{step}\"")
+            })?;
+            let mut items =
+                elements(document)?.into_iter().map(|item| Some(item.to_owned())).collect_vec();
+            match resolve_index(index, items.len()) {
+                Some(at) if at < items.len() => {
+                    items[at] = changed(items[at].as_deref().unwrap_or_default())?
+                }
+                Some(_) => items.push(added),
+                None => items.insert(0, added),
+            }
+            Ok(format!("[{}]", items.into_iter().flatten().join(", ")))
+        }
+        _ => bail!(INVALID_PARAMETER_VALUE, "cannot follow a path into a scalar"),
+    }
+}
+
+fn pretty(document: &str, depth: usize) -> Result<String> {
+    let (open, close, items): (_, _, Vec<(String, &str)>) = match Kind::of(document) {
+        Kind::Object => (
+            '{',
+            '}',
+            members(document)?
+                .into_iter()
+                .map(|(key, value)| (quote(&key) + ": ", value))
+                .collect(),
+        ),
+        Kind::Array => (
+            '[',
+            ']',
+            elements(document)?.into_iter().map(|value| (String::new(), value)).collect(),
+        ),
+        _ => return Ok(document.to_owned()),
+    };
+    let indent = "    ".repeat(depth);
+    let lines = items
+        .into_iter()
+        .map(|(label, value)| Ok(format!("\n{indent}    {label}{}", pretty(value, depth + 1)?)));
+    Ok(format!("{open}{}\n{indent}{close}", lines.collect::<Result<Vec<_>>>()?.join(",")))
+}

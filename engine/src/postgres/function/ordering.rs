@@ -1,0 +1,224 @@
+//! Functions that compare values of any one type, in PostgreSQL's order.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Decimal128Array, DynComparator, UInt32Array, make_comparator,
+};
+use arrow::compute::{SortOptions, interleave, take};
+use arrow::row::{RowConverter, SortField};
+use firesteel_catalog::{Base, Result, Type, bail};
+
+use super::arrays::Lists;
+use super::{Call, Function};
+use crate::postgres::datetime::Interval;
+use crate::postgres::value::{List, ListShape, Reader, build, map, map_elements};
+
+const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: false };
+
+/// Stand-ins for values, which Arrow orders as PostgreSQL orders the values.
+pub fn sort_keys(values: &ArrayRef, ty: Type) -> Result<ArrayRef> {
+    match ty.base {
+        _ if ty.is_array => {
+            // Only the row format can say that a NULL element is greater than any other.
+            let lists = map_elements(values, |elements| sort_keys(elements, ty.element()))?;
+            let converter = RowConverter::new(vec![SortField::new_with_options(
+                lists.data_type().clone(),
+                NULLS_LAST,
+            )])?;
+            let rows = converter.convert_columns(&[lists])?;
+            build(values.len(), |row| Ok(values.is_valid(row).then(|| rows.row(row).data())))
+        }
+        Base::Float4 => map(values, |value: f32| Ok(value + 0.0)),
+        Base::Float8 => map(values, |value: f64| Ok(value + 0.0)),
+        Base::Interval => {
+            let intervals = Reader::<Interval>::new(values)?;
+            let spans: Decimal128Array =
+                (0..values.len()).map(|row| intervals.get(row).map(Interval::span)).collect();
+            Ok(Arc::new(spans.with_precision_and_scale(38, 0)?))
+        }
+        _ => Ok(values.clone()),
+    }
+}
+
+/// Compares a value of `left` with one of `right`. NULL is greatest, and equal to itself.
+pub fn comparator(left: &ArrayRef, right: &ArrayRef, ty: Type) -> Result<DynComparator> {
+    Ok(make_comparator(&sort_keys(left, ty)?, &sort_keys(right, ty)?, NULLS_LAST)?)
+}
+
+pub static SORT_KEY: Function =
+    Function::internal("sort_key", |call| sort_keys(call.argument(0)?, call.types[0]));
+pub static GREATEST: Function =
+    Function::internal("greatest", |call| extreme(call, Ordering::Greater)).taking_nulls();
+pub static LEAST: Function =
+    Function::internal("least", |call| extreme(call, Ordering::Less)).taking_nulls();
+
+fn extreme(call: &Call, wanted: Ordering) -> Result<ArrayRef> {
+    (1..call.arguments.len()).try_fold(call.column(0)?, |best, position| {
+        let other = call.argument(position)?;
+        let compare = comparator(other, &best, call.result)?;
+        let pick = |row| {
+            let index = call.index(position, row);
+            if other.is_valid(index) && (best.is_null(row) || compare(index, row) == wanted) {
+                (1, index)
+            } else {
+                (0, row)
+            }
+        };
+        Ok(interleave(&[&best, other], &(0..call.rows).map(pick).collect::<Vec<_>>())?)
+    })
+}
+
+/// `value op ANY (array)`. Also takes the operator's symbol, and whether it is ALL instead.
+pub static QUANTIFIED: Function = Function::internal("quantified", |call| {
+    let (lists, is_all) = (Lists::new(call, 1)?, call.reader::<bool>(3)?.value(0));
+    let holds = match call.reader::<&str>(2)?.value(0) {
+        "=" => Ordering::is_eq,
+        "<" => Ordering::is_lt,
+        "<=" => Ordering::is_le,
+        ">" => Ordering::is_gt,
+        ">=" => Ordering::is_ge,
+        _ => Ordering::is_ne,
+    };
+    let compare = comparator(call.argument(0)?, lists.elements, call.types[0])?;
+    build(call.rows, |row| {
+        let Some(range) = lists.get(row) else { return Ok(None) };
+        let is_known = |&element: &usize| !call.is_null(0, row) && lists.elements.is_valid(element);
+        let is_decided = range
+            .clone()
+            .filter(is_known)
+            .any(|element| holds(compare(call.index(0, row), element)) != is_all);
+        Ok(if is_decided {
+            Some(!is_all)
+        } else {
+            range.clone().all(|element| is_known(&element)).then_some(is_all)
+        })
+    })
+})
+.taking_nulls();
+
+/// An aggregate's collected values, and the direction in which the second argument sorts them.
+struct Collected<'a> {
+    lists: Lists<'a>,
+    compare: DynComparator,
+}
+
+impl<'a> Collected<'a> {
+    fn new(call: &'a Call, nulls_first: bool) -> Result<Self> {
+        let lists = Lists::new(call, 0)?;
+        let keys = sort_keys(lists.elements, call.types[0].element())?;
+        let options = SortOptions { descending: call.reader::<bool>(1)?.value(0), nulls_first };
+        Ok(Self { lists, compare: make_comparator(&keys, &keys, options)? })
+    }
+
+    fn sorted(&self, range: Range<usize>) -> Vec<usize> {
+        let mut positions: Vec<usize> = range.collect();
+        positions.sort_by(|&a, &b| (self.compare)(a, b));
+        positions
+    }
+
+    fn gather(&self, positions: impl IntoIterator<Item = Option<usize>>) -> Result<ArrayRef> {
+        Ok(take(
+            self.lists.elements,
+            &positions.into_iter().map(|position| Some(position? as u32)).collect::<UInt32Array>(),
+            None,
+        )?)
+    }
+}
+
+/// Takes an array, whether to sort it descending, and whether NULLs come first.
+pub static SORT_DISTINCT: Function = Function::internal("sort_distinct", |call| {
+    let collected = Collected::new(call, call.reader::<bool>(2)?.value(0))?;
+    let (mut shape, mut positions) = (ListShape::new(call.rows), Vec::new());
+    for row in 0..call.rows {
+        let mut distinct = collected.lists.get(row).map(|range| collected.sorted(range));
+        distinct
+            .iter_mut()
+            .for_each(|sorted| sorted.dedup_by(|a, b| (collected.compare)(*a, *b).is_eq()));
+        shape.push(distinct.as_ref().map(Vec::len))?;
+        positions.extend(distinct.into_iter().flatten().map(Some));
+    }
+    shape.finish(collected.gather(positions)?)
+});
+
+pub static MODE: Function = Function::internal("mode", |call| {
+    let collected = Collected::new(call, false)?;
+    collected.gather((0..call.rows).map(|row| {
+        let sorted = collected.sorted(collected.lists.get(row)?);
+        Some(
+            sorted
+                .chunk_by(|&a, &b| (collected.compare)(a, b).is_eq())
+                .rev()
+                .max_by_key(|run| run.len())?[0],
+        )
+    }))
+});
+
+/// Calls `pick` with each group's sorted values and each fraction that is asked of it, and has
+/// `finish` make one value of each pick.
+fn percentiles<T>(
+    call: &Call,
+    pick: impl Fn(&[usize], f64) -> T,
+    finish: impl FnOnce(&Collected, Vec<Option<T>>) -> Result<ArrayRef>,
+) -> Result<ArrayRef> {
+    let collected = Collected::new(call, false)?;
+    let (mut shape, mut picks) = (ListShape::new(call.rows), Vec::new());
+    for row in 0..call.rows {
+        let sorted = collected
+            .lists
+            .get(row)
+            .map(|range| collected.sorted(range))
+            .filter(|sorted| !sorted.is_empty());
+        let fractions = match call.result.is_array {
+            true => call.reader::<List<f64>>(2)?.get(row).filter(|_| sorted.is_some()),
+            false => Some(vec![call.reader::<f64>(2)?.get(row)]),
+        };
+        shape.push(fractions.as_ref().map(Vec::len))?;
+        for fraction in fractions.into_iter().flatten() {
+            if let Some(fraction) = fraction.filter(|fraction| !(0.0..=1.0).contains(fraction)) {
+                bail!(NUMERIC_OUT_OF_RANGE, "percentile value {fraction} is not between 0 and 1");
+            }
+            picks.push(
+                sorted.as_deref().zip(fraction).map(|(sorted, fraction)| pick(sorted, fraction)),
+            );
+        }
+    }
+    let values = finish(&collected, picks)?;
+    if call.result.is_array { shape.finish(values) } else { Ok(values) }
+}
+
+pub static PERCENTILE_DISC: Function = Function::internal("percentile_disc", |call| {
+    let pick = |sorted: &[usize], fraction: f64| {
+        sorted[((fraction * sorted.len() as f64).ceil() as usize).saturating_sub(1)]
+    };
+    percentiles(call, pick, |collected, picks| collected.gather(picks))
+});
+
+pub static PERCENTILE_CONT: Function = Function::internal("percentile_cont", |call| {
+    let pick = |sorted: &[usize], fraction: f64| {
+        let position = fraction * (sorted.len() - 1) as f64;
+        (sorted[position.floor() as usize], sorted[position.ceil() as usize], position.fract())
+    };
+    percentiles(call, pick, |Collected { lists, .. }, picks| {
+        match lists.elements.as_primitive_opt::<arrow::datatypes::Float64Type>() {
+            Some(values) => {
+                let between = |(low, high, share): (usize, usize, f64)| match share {
+                    0.0 => values.value(low),
+                    _ => values.value(low) + share * (values.value(high) - values.value(low)),
+                };
+                build(picks.len(), |index| Ok(picks[index].map(between)))
+            }
+            None => {
+                let values = Reader::<Interval>::new(lists.elements)?;
+                let between = |(low, high, share)| {
+                    values
+                        .value(low)
+                        .plus(values.value(high).plus(values.value(low).negate()?)?.times(share)?)
+                };
+                build(picks.len(), |index| picks[index].map(between).transpose())
+            }
+        }
+    })
+});

@@ -1,0 +1,160 @@
+//! The threads and the memory that all statements share.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use arrow::array::RecordBatch;
+use datafusion::common::resources_datafusion_err;
+use datafusion::common::utils::memory::get_record_batch_memory_size;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use firesteel_catalog::{MemoryAccount, Result, error};
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::error::{DataFusionResult, FromDataFusion};
+
+/// Plans and expressions recurse as deep as statements nest. Pages that are never touched cost nothing.
+const STACK_BYTES: usize = 256 << 20;
+const CACHE_CONSUMER: &str = "the cache";
+
+pub struct Resources {
+    pub threads: usize,
+    /// Where queries run, apart from the runtime that does network I/O.
+    pub queries: Handle,
+    runtime: Option<Runtime>,
+    pub pool: Arc<dyn MemoryPool>,
+    pub task_context: Arc<TaskContext>,
+}
+
+impl Resources {
+    pub fn new(memory_limit: usize, threads: usize) -> Result<Self> {
+        let mut builder = Builder::new_multi_thread();
+        builder
+            .worker_threads(threads)
+            .thread_name("query")
+            .thread_stack_size(STACK_BYTES)
+            .enable_time();
+        let runtime = builder
+            .build()
+            .map_err(|cause| error!(IO_ERROR, "could not start the query threads: {cause}"))?;
+        let pool: Arc<dyn MemoryPool> =
+            Arc::new(Pool { limit: memory_limit, used: 0.into(), cached: 0.into() });
+        let environment =
+            RuntimeEnvBuilder::new().with_memory_pool(pool.clone()).build_arc().sql()?;
+        let task_context = Arc::new(TaskContext::default().with_runtime(environment));
+        Ok(Self {
+            threads,
+            queries: runtime.handle().clone(),
+            runtime: Some(runtime),
+            pool,
+            task_context,
+        })
+    }
+
+    pub fn cache_reservation(&self) -> MemoryReservation {
+        MemoryConsumer::new(CACHE_CONSUMER).register(&self.pool)
+    }
+}
+
+impl Drop for Resources {
+    fn drop(&mut self) {
+        // Waiting for the threads would panic if this runs on one of them, or on another runtime.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// Three quarters of the machine's memory, or of the container's if that is less.
+pub fn default_memory_limit() -> Result<usize> {
+    let unknown = |cause| error!(IO_ERROR, "could not find the size of memory: {cause}");
+    let mut system = sysinfo::System::new().map_err(unknown)?;
+    system.refresh_memory();
+    let total = system
+        .cgroup_limits()
+        .map_or(u64::MAX, |limits| limits.total_memory)
+        .min(system.total_memory());
+    Ok(usize::try_from(total / 4 * 3).unwrap_or(usize::MAX))
+}
+
+/// The one pool. Caches may take three quarters of it, so that queries always have room.
+#[derive(Debug)]
+struct Pool {
+    limit: usize,
+    used: AtomicUsize,
+    cached: AtomicUsize,
+}
+
+impl Pool {
+    fn counters(
+        &self,
+        reservation: &MemoryReservation,
+    ) -> impl Iterator<Item = (&AtomicUsize, usize)> {
+        let is_cache = reservation.consumer().name() == CACHE_CONSUMER;
+        [(&self.used, self.limit)]
+            .into_iter()
+            .chain(is_cache.then_some((&self.cached, self.limit / 4 * 3)))
+    }
+}
+
+impl MemoryPool for Pool {
+    fn name(&self) -> &str {
+        "firesteel"
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.counters(reservation)
+            .for_each(|(counter, _)| _ = counter.fetch_add(bytes, Ordering::Relaxed));
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.counters(reservation)
+            .for_each(|(counter, _)| _ = counter.fetch_sub(bytes, Ordering::Relaxed));
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> DataFusionResult<()> {
+        let bytes_or_limit = bytes.min(self.limit.saturating_add(1));
+        self.grow(reservation, bytes_or_limit);
+        if self
+            .counters(reservation)
+            .all(|(counter, limit)| counter.load(Ordering::Relaxed) <= limit)
+        {
+            return Ok(());
+        }
+        self.shrink(reservation, bytes_or_limit);
+        Err(resources_datafusion_err!(
+            "{} needs {bytes} more bytes, and {self}",
+            reservation.consumer().name()
+        ))
+    }
+
+    fn reserved(&self) -> usize {
+        self.used.load(Ordering::Relaxed)
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit::Finite(self.limit)
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} are in use", self.reserved(), self.limit)
+    }
+}
+
+/// Counts the rows of tables in memory against the pool.
+pub struct TableMemory(pub MemoryReservation);
+
+impl MemoryAccount for TableMemory {
+    fn reserve(&self, batch: &RecordBatch) -> Result<Box<dyn Any + Send + Sync>> {
+        let reservation = self.0.new_empty();
+        reservation.try_grow(get_record_batch_memory_size(batch)).sql()?;
+        Ok(Box::new(reservation))
+    }
+}

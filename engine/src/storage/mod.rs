@@ -1,0 +1,153 @@
+//! Tables over Parquet, CSV and JSON files.
+//!
+//! Each version of a file is surveyed once, for its columns and the places where it can be split.
+//! For Parquet that is its footer. A text file is read whole, so that no later row can contradict
+//! the types that the first rows suggest.
+//!
+//! | Module | Duty |
+//! |---|---|
+//! | `listing` | Which files a location has, and which tables a folder has |
+//! | `table` | One table's files: their common columns, and their partitions |
+//! | `parquet`, `conform` | Parquet, and Arrow's types as PostgreSQL's |
+//! | `csv`, `dialect`, `json`, `cells` | Text formats, and the types of their values |
+
+mod cells;
+mod conform;
+mod csv;
+mod dialect;
+mod json;
+mod listing;
+mod parquet;
+mod table;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use firesteel_catalog::{Column, Error, FileFormat, FileSource, Result, SqlState, bail};
+use listing::FileVersion;
+pub use listing::{discover, locate};
+pub use table::{FilePartition, FileTable, Request, column_names};
+
+/// Memory for the surveys of files.
+const INDEX_BYTES: u64 = 64 << 20;
+
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+/// Batches of some of a file's own columns, each with its number of rows.
+type RawBatches = Box<dyn Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send>;
+type Options = BTreeMap<String, String>;
+
+/// A part of a file that can be read alone: a row group, or a run of lines.
+#[derive(Clone, Copy, Debug, Default)]
+struct Piece {
+    offset: u64,
+    bytes: u64,
+    rows: u64,
+}
+
+/// Text files are cut into pieces of about this size.
+const TEXT_PIECE_BYTES: u64 = 1 << 20;
+
+/// Adds a row that lies from `start` to `end` to the last piece, or starts another.
+fn add_row(pieces: &mut Vec<Piece>, start: u64, end: u64) {
+    match pieces.last_mut().filter(|piece| piece.bytes < TEXT_PIECE_BYTES) {
+        Some(piece) => (piece.bytes, piece.rows) = (end - piece.offset, piece.rows + 1),
+        None => pieces.push(Piece { offset: start, bytes: end - start, rows: 1 }),
+    }
+}
+
+struct Survey {
+    columns: Vec<Column>,
+    pieces: Vec<Piece>,
+    /// What was guessed or skipped, for the user to check.
+    notices: Vec<String>,
+    layout: Layout,
+}
+
+enum Layout {
+    Parquet(parquet::Footer),
+    Csv(csv::Layout),
+    Json(json::Layout),
+}
+
+/// The surveys of recently read files.
+pub struct FileIndex(moka::sync::Cache<(FileVersion, FileFormat, Options), Arc<Survey>>);
+
+impl Default for FileIndex {
+    fn default() -> Self {
+        let weigh = |_: &_, survey: &Arc<Survey>| {
+            let footer =
+                if let Layout::Parquet(footer) = &survey.layout { footer.bytes() } else { 0 };
+            (1024 + footer + size_of_val(&survey.pieces[..]) + 256 * survey.columns.len())
+                .try_into()
+                .unwrap_or(u32::MAX)
+        };
+        Self(moka::sync::Cache::builder().max_capacity(INDEX_BYTES).weigher(weigh).build())
+    }
+}
+
+impl FileIndex {
+    /// The files that `source` has now. Without `declared` columns, the files decide them.
+    pub fn open(&self, source: &FileSource, declared: Option<&[Column]>) -> Result<FileTable> {
+        let known: &[&str] = match source.format {
+            FileFormat::Csv => &dialect::OPTIONS,
+            _ => &[],
+        };
+        if let Some(option) = source.options.keys().find(|option| !known.contains(&option.as_str()))
+        {
+            return Err(Error::unsupported(format_args!(
+                "the option \"{option}\" for {:?} files",
+                source.format
+            )));
+        }
+        let surveyed = listing::list(source)?
+            .into_iter()
+            .map(|file| Ok((self.survey(&file.version, source)?, file)));
+        FileTable::new(source, surveyed.collect::<Result<_>>()?, declared)
+    }
+
+    fn survey(&self, file: &FileVersion, source: &FileSource) -> Result<Arc<Survey>> {
+        let survey = || match source.format {
+            FileFormat::Parquet => parquet::survey(&file.path),
+            FileFormat::Csv => csv::survey(&file.path, &source.options),
+            FileFormat::Json => json::survey(&file.path),
+        };
+        let found =
+            self.0.try_get_with((file.clone(), source.format, source.options.clone()), || {
+                survey().map(Arc::new)
+            });
+        found.map_err(|error| in_file(Arc::unwrap_or_clone(error), &file.path))
+    }
+}
+
+fn in_file(error: Error, path: &Path) -> Error {
+    error.about(format_args!("file \"{}\"", path.display()))
+}
+
+fn io_error(cause: io::Error) -> Error {
+    let state = match cause.kind() {
+        io::ErrorKind::NotFound => SqlState::UNDEFINED_FILE,
+        io::ErrorKind::PermissionDenied => SqlState::INSUFFICIENT_PRIVILEGE,
+        _ => SqlState::IO_ERROR,
+    };
+    Error::new(state, cause.to_string())
+}
+
+pub fn format_named(name: &str) -> Result<FileFormat> {
+    match name.to_ascii_lowercase().as_str() {
+        "parquet" => Ok(FileFormat::Parquet),
+        "csv" => Ok(FileFormat::Csv),
+        "json" => Ok(FileFormat::Json),
+        _ => bail!(
+            FEATURE_NOT_SUPPORTED,
+            "the file format {name} is not supported: the formats are parquet, csv and json"
+        ),
+    }
+}
+
+/// The format that a function such as `read_csv` reads.
+pub fn format_read_by(function: &str) -> Option<FileFormat> {
+    format_named(function.strip_prefix("read_")?).ok()
+}

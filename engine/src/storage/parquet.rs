@@ -1,0 +1,227 @@
+//! Parquet files.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::{Column as PlanColumn, ScalarValue};
+use datafusion::parquet::arrow::ProjectionMask;
+use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use datafusion::parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use datafusion::parquet::file::metadata::RowGroupMetaData;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use firesteel_catalog::{Base, Column, Error, Result, Type, error};
+use itertools::Itertools;
+
+use super::conform::{conform, natural_type, preferred_field};
+use super::table::column_names;
+use super::{Layout, Piece, RawBatches, Survey, io_error};
+use crate::exec::BATCH_ROWS;
+use crate::postgres::cast::cast;
+use crate::postgres::coercion::Coercion;
+use crate::postgres::context::Context;
+
+pub struct Footer {
+    metadata: ArrowReaderMetadata,
+    types: Vec<Type>,
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    error!(DATA_CORRUPTED, "it is damaged, or is not Parquet: {cause}")
+}
+
+/// The Parquet reader panics on some damage, and the user must still learn which file it was.
+fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(|panic| Err(damaged(crate::error::panicked(panic))))
+}
+
+pub fn survey(path: &Path) -> Result<Survey> {
+    guarded(|| {
+        let file = File::open(path).map_err(io_error)?;
+        let written =
+            ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(damaged)?;
+        let (fields, parquet) =
+            (written.schema().fields(), written.metadata().file_metadata().schema_descr());
+        let roots = parquet.root_schema().get_fields();
+        let preferred = Schema::new(
+            fields
+                .iter()
+                .zip(roots)
+                .map(|(field, root)| preferred_field(field, root))
+                .collect_vec(),
+        );
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(preferred));
+        let metadata =
+            ArrowReaderMetadata::try_new(written.metadata().clone(), options).map_err(damaged)?;
+        let types: Vec<Type> = fields
+            .iter()
+            .zip(roots)
+            .map(|(field, root)| natural_type(field.data_type(), Some(root)))
+            .try_collect()?;
+        let names = column_names(&fields.iter().map(|field| field.name().clone()).collect_vec());
+        let columns = names.into_iter().zip(&types).zip(fields).map(|((name, &ty), field)| {
+            Column { nullable: field.is_nullable(), ..Column::new(name, ty) }
+        });
+        let piece = |group: &RowGroupMetaData| Piece {
+            offset: 0,
+            bytes: group.compressed_size().max(0) as u64,
+            rows: group.num_rows().max(0) as u64,
+        };
+        let pieces = metadata.metadata().row_groups().iter().map(piece).collect();
+        Ok(Survey {
+            columns: columns.collect(),
+            pieces,
+            notices: Vec::new(),
+            layout: Layout::Parquet(Footer { metadata, types }),
+        })
+    })
+}
+
+/// `wanted` has each column's position in the file, and the type to give it.
+pub fn read(
+    path: &Path,
+    footer: &Footer,
+    row_groups: Vec<usize>,
+    wanted: &[(usize, Column)],
+    context: Arc<Context>,
+) -> Result<RawBatches> {
+    let roots = wanted.iter().map(|(own, _)| *own).sorted().dedup().collect_vec();
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+        File::open(path).map_err(io_error)?,
+        footer.metadata.clone(),
+    );
+    let mask = ProjectionMask::roots(builder.parquet_schema(), roots.iter().copied());
+    let mut reader = guarded(|| {
+        builder
+            .with_projection(mask)
+            .with_row_groups(row_groups)
+            .with_batch_size(BATCH_ROWS)
+            .build()
+            .map_err(damaged)
+    })?;
+    let conversions = wanted
+        .iter()
+        .map(|(own, column)| {
+            (roots.partition_point(|root| root < own), footer.types[*own], column.ty)
+        })
+        .collect_vec();
+    let mut next = move || {
+        let Some(batch) = reader.next().transpose().map_err(damaged)? else { return Ok(None) };
+        let convert = |&(index, natural, wanted): &(usize, Type, Type)| {
+            cast(
+                &conform(batch.column(index), natural)?,
+                natural,
+                wanted,
+                Coercion::Assignment,
+                &context,
+            )
+        };
+        Ok(Some((conversions.iter().map(convert).try_collect()?, batch.num_rows())))
+    };
+    Ok(Box::new(std::iter::from_fn(move || guarded(&mut next).transpose())))
+}
+
+impl Footer {
+    pub fn bytes(&self) -> usize {
+        self.metadata.metadata().memory_size()
+    }
+
+    /// The row groups in which some row may satisfy `predicate`.
+    pub fn prune(
+        &self,
+        row_groups: Range<usize>,
+        predicate: Option<&PhysicalExprRef>,
+        schema: &SchemaRef,
+        wanted: &[(usize, Column)],
+    ) -> Vec<usize> {
+        let statistics = Statistics {
+            footer: self,
+            groups: &self.metadata.metadata().row_groups()[row_groups.clone()],
+            wanted,
+        };
+        let pruning = predicate.and_then(|predicate| {
+            PruningPredicateBuilder::new().with_file_schema(schema.clone()).build(predicate.clone())
+        });
+        match pruning.and_then(|pruning| pruning.prune(&statistics).ok()) {
+            Some(verdicts) => row_groups
+                .zip(verdicts)
+                .filter_map(|(group, may_match)| may_match.then_some(group))
+                .collect(),
+            None => row_groups.collect(),
+        }
+    }
+}
+
+struct Statistics<'a> {
+    footer: &'a Footer,
+    groups: &'a [RowGroupMetaData],
+    wanted: &'a [(usize, Column)],
+}
+
+impl Statistics<'_> {
+    /// Only for columns whose order in the file is their order in the table. Floats are left
+    /// out, as their bounds ignore NaN, which is the greatest of all in PostgreSQL.
+    fn converter(&self, column: &PlanColumn) -> Option<(StatisticsConverter<'_>, Type)> {
+        use Base::{Bool, Date, Int2, Int4, Int8, Text, Timestamp, TimestampTz};
+        let (own, Column { ty, .. }) =
+            self.wanted.iter().find(|(_, wanted)| wanted.name == column.name)?;
+        let is_ordered = ty.decimal().is_some()
+            || [Bool, Date, Int2, Int4, Int8, Text, Timestamp, TimestampTz]
+                .iter()
+                .any(|&base| ty.is(base));
+        let (schema, parquet) =
+            (self.footer.metadata.schema(), self.footer.metadata.parquet_schema());
+        let converter =
+            StatisticsConverter::try_new(schema.field(*own).name(), schema, parquet).ok()?;
+        // Old writers ordered bytes as signed, and so recorded wrong bounds.
+        let is_trusted = |group: &RowGroupMetaData| {
+            let statistics =
+                converter.parquet_column_index().and_then(|index| group.column(index).statistics());
+            statistics.is_none_or(|found| {
+                !found.is_min_max_deprecated() || ty.is_integer() || ty.is(Date)
+            })
+        };
+        (is_ordered && self.footer.types[*own] == *ty && self.groups.iter().all(is_trusted))
+            .then(|| (converter.with_missing_null_counts_as_zero(false), *ty))
+    }
+}
+
+impl PruningStatistics for Statistics<'_> {
+    fn min_values(&self, column: &PlanColumn) -> Option<ArrayRef> {
+        let (converter, ty) = self.converter(column)?;
+        conform(&converter.row_group_mins(self.groups).ok()?, ty).ok()
+    }
+
+    fn max_values(&self, column: &PlanColumn) -> Option<ArrayRef> {
+        let (converter, ty) = self.converter(column)?;
+        conform(&converter.row_group_maxes(self.groups).ok()?, ty).ok()
+    }
+
+    fn num_containers(&self) -> usize {
+        self.groups.len()
+    }
+
+    fn null_counts(&self, column: &PlanColumn) -> Option<ArrayRef> {
+        Some(Arc::new(self.converter(column)?.0.row_group_null_counts(self.groups).ok()?))
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        Some(Arc::new(UInt64Array::from_iter_values(
+            self.groups.iter().map(|group| group.num_rows() as u64),
+        )))
+    }
+
+    fn contained(&self, _: &PlanColumn, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}

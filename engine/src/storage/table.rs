@@ -1,0 +1,390 @@
+//! The files of one table, as one statement sees them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray, new_null_array};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::ScalarValue;
+use datafusion::physical_expr::PhysicalExprRef;
+use firesteel_catalog::{Base, Column, FileFormat, FileSource, Result, Type, bail, error};
+use itertools::Itertools;
+
+use super::cells::Guess;
+use super::listing::{FileVersion, ListedFile};
+use super::{Batches, Layout, Survey, csv, in_file, json, parquet};
+use crate::error::FromDataFusion;
+use crate::postgres::cast::cast;
+use crate::postgres::coercion::{Coercion, coercion, common_type, is_number};
+use crate::postgres::context::Context;
+use crate::postgres::input;
+use crate::postgres::settings::Settings;
+
+/// Opening a file costs as much as reading this many bytes, and no partition is split smaller.
+const OPEN_COST_BYTES: u64 = 4 << 20;
+
+/// Where a file has one of the table's columns.
+#[derive(Clone)]
+enum Origin {
+    Column(usize),
+    Folder(String),
+    Absent,
+}
+
+struct File {
+    version: FileVersion,
+    survey: Arc<Survey>,
+    origins: Vec<Origin>,
+}
+
+pub struct FileTable {
+    pub columns: Vec<Column>,
+    files: Vec<Arc<File>>,
+}
+
+/// Neighbouring pieces of one file.
+#[derive(Clone)]
+pub struct Split {
+    file: Arc<File>,
+    pieces: Range<usize>,
+}
+
+pub type FilePartition = Vec<Split>;
+
+/// What a scan wants of each file.
+#[derive(Clone)]
+pub struct Request {
+    /// Each with its position in the table.
+    columns: Arc<[(usize, Column)]>,
+    pub schema: SchemaRef,
+    predicate: Option<PhysicalExprRef>,
+    context: Arc<Context>,
+}
+
+impl Request {
+    pub fn new(columns: Vec<(usize, Column)>, context: Arc<Context>) -> Self {
+        let schema =
+            Column::arrow_schema(&columns.iter().map(|(_, column)| column.clone()).collect_vec());
+        Self { columns: columns.into(), schema, predicate: None, context }
+    }
+
+    pub fn with_predicate(self, predicate: PhysicalExprRef) -> Self {
+        Self { predicate: Some(predicate), ..self }
+    }
+}
+
+/// Names in files are folded to lower case, as names in SQL are, unless two would then clash.
+pub fn column_names(written: &[String]) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    for (position, name) in written.iter().enumerate() {
+        let name = name.trim();
+        let clashes = written
+            .iter()
+            .any(|other| other.trim() != name && other.trim().eq_ignore_ascii_case(name));
+        let name = match name {
+            "" => format!("column{}", position + 1),
+            _ if clashes || name.contains(|c: char| !c.is_alphanumeric() && c != '_') => {
+                name.replace('\0', "")
+            }
+            _ => name.to_ascii_lowercase(),
+        };
+        let name = &name[..name.floor_char_boundary(input::NAME_LENGTH)];
+        let numbered = (2..).map(|number| {
+            format!("{}_{number}", &name[..name.floor_char_boundary(input::NAME_LENGTH - 6)])
+        });
+        let unused = [name.to_owned()]
+            .into_iter()
+            .chain(numbered)
+            .find(|candidate| !names.contains(candidate));
+        names.extend(unused);
+    }
+    names
+}
+
+/// The columns that all of `files` have, in types that hold the values of each.
+fn common_columns(source: &FileSource, files: &[(Arc<Survey>, ListedFile)]) -> Result<Vec<Column>> {
+    let mut columns: Vec<Column> = Vec::new();
+    for (survey, file) in files.iter().filter(|(survey, _)| !survey.columns.is_empty()) {
+        let names = |columns: &[Column]| {
+            columns.iter().map(|column| column.name.clone()).sorted().join(", ")
+        };
+        if !columns.is_empty()
+            && source.format != FileFormat::Json
+            && names(&columns) != names(&survey.columns)
+        {
+            let mismatch = error!(
+                BAD_FILE_FORMAT,
+                "its columns are ({}), but earlier files have ({})",
+                names(&survey.columns),
+                names(&columns)
+            );
+            return Err(in_file(mismatch, &file.version.path));
+        }
+        for column in &survey.columns {
+            let Some(known) = columns.iter_mut().find(|known| known.name == column.name) else {
+                columns.push(column.clone());
+                continue;
+            };
+            known.nullable |= column.nullable;
+            let is_lossless = |ty: &Type| {
+                is_number(*ty)
+                    || matches!(ty.base, Base::Date | Base::Timestamp)
+                    || known.ty == column.ty
+            };
+            known.ty = match common_type(&[known.ty, column.ty]) {
+                _ if known.ty.is(Base::Unknown) => column.ty,
+                _ if column.ty.is(Base::Unknown) => known.ty,
+                Ok(ty) if is_lossless(&ty) => ty,
+                _ if source.format != FileFormat::Parquet => Type::TEXT,
+                _ => {
+                    let mismatch = error!(
+                        BAD_FILE_FORMAT,
+                        "its column \"{}\" is {}, but earlier files have {}",
+                        column.name,
+                        column.ty,
+                        known.ty
+                    );
+                    return Err(in_file(mismatch, &file.version.path));
+                }
+            };
+        }
+    }
+    for name in files
+        .iter()
+        .flat_map(|(_, file)| &file.folder_values)
+        .map(|(name, _)| name.to_ascii_lowercase())
+        .unique()
+    {
+        let mut guess = Guess::default();
+        let values = files
+            .iter()
+            .flat_map(|(_, file)| &file.folder_values)
+            .filter(|(own, _)| own.eq_ignore_ascii_case(&name));
+        values.filter_map(|(_, value)| value.as_deref()).for_each(|value| guess.observe(value));
+        if columns.iter().all(|column| column.name != name) {
+            columns.push(Column::new(name, guess.plain_type()));
+        }
+    }
+    columns
+        .iter_mut()
+        .filter(|column| column.ty.is(Base::Unknown))
+        .for_each(|column| column.ty = Type::TEXT);
+    Ok(columns)
+}
+
+impl FileTable {
+    pub(super) fn new(
+        source: &FileSource,
+        files: Vec<(Arc<Survey>, ListedFile)>,
+        declared: Option<&[Column]>,
+    ) -> Result<Self> {
+        let columns = match declared {
+            Some(declared) => declared.to_vec(),
+            None if files.is_empty() => bail!(
+                UNDEFINED_FILE,
+                "there is no {:?} file at \"{}\"",
+                source.format,
+                source.location.display()
+            ),
+            None => common_columns(source, &files)?,
+        };
+        let is_by_position = declared.is_some() && source.format == FileFormat::Csv;
+        let map = |(survey, listed): (Arc<Survey>, ListedFile)| {
+            let origin = |(position, column): (usize, &Column)| {
+                let named = |is_match: fn(&str, &str) -> bool| {
+                    survey.columns.iter().position(|own| is_match(&own.name, &column.name))
+                };
+                let has_all_names = columns.iter().all(|wanted| {
+                    survey.columns.iter().any(|own| own.name.eq_ignore_ascii_case(&wanted.name))
+                });
+                let own = match is_by_position && !has_all_names {
+                    true => (position < survey.columns.len()).then_some(position),
+                    false => named(|a, b| a == b).or_else(|| named(str::eq_ignore_ascii_case)),
+                };
+                let folder = listed
+                    .folder_values
+                    .iter()
+                    .find(|(name, _)| name.eq_ignore_ascii_case(&column.name));
+                match (own, folder) {
+                    (Some(own), _)
+                        if source.format == FileFormat::Parquet
+                            && coercion(survey.columns[own].ty, column.ty).is_none() =>
+                    {
+                        bail!(
+                            DATATYPE_MISMATCH,
+                            "its column \"{}\" is {}, which cannot be read as {}",
+                            column.name,
+                            survey.columns[own].ty,
+                            column.ty
+                        )
+                    }
+                    (Some(own), _) => Ok(Origin::Column(own)),
+                    (None, Some((_, value))) => {
+                        Ok(value.clone().map_or(Origin::Absent, Origin::Folder))
+                    }
+                    (None, None)
+                        if declared.is_none()
+                            || source.format == FileFormat::Json
+                            || survey.pieces.is_empty() =>
+                    {
+                        Ok(Origin::Absent)
+                    }
+                    (None, None) => bail!(UNDEFINED_COLUMN, "it has no column \"{}\"", column.name),
+                }
+            };
+            let origins = columns
+                .iter()
+                .enumerate()
+                .map(origin)
+                .collect::<Result<_>>()
+                .map_err(|error| in_file(error, &listed.version.path))?;
+            Ok(Arc::new(File { version: listed.version, survey, origins }))
+        };
+        Ok(Self { files: files.into_iter().map(map).collect::<Result<_>>()?, columns })
+    }
+
+    /// Changes whenever a file does.
+    pub fn version(&self) -> impl std::hash::Hash {
+        self.files.iter().map(|file| &file.version).collect_vec()
+    }
+
+    pub fn notices(&self) -> impl Iterator<Item = String> {
+        let of = |file: &Arc<File>| {
+            file.survey
+                .notices
+                .iter()
+                .map(|notice| format!("file \"{}\": {notice}", file.version.path.display()))
+                .collect_vec()
+        };
+        self.files.iter().flat_map(of).take(10)
+    }
+
+    /// Splits large files and packs small ones, into partitions of like size. There are enough
+    /// for every thread, and none is larger than the setting unless one row group is.
+    pub(crate) fn partitions(&self, settings: &Settings, threads: usize) -> Vec<FilePartition> {
+        let weight = |file: &File, index: usize| {
+            file.survey.pieces[index].bytes.max(1)
+                + if index == 0 { OPEN_COST_BYTES / 64 } else { 0 }
+        };
+        let pieces = || {
+            self.files
+                .iter()
+                .flat_map(|file| (0..file.survey.pieces.len()).map(move |index| (file, index)))
+        };
+        let total = pieces().map(|(file, index)| weight(file, index)).fold(0, u64::saturating_add);
+        let needed = total.div_ceil(settings.max_partition_bytes);
+        let count = if needed > threads as u64 {
+            needed
+        } else {
+            needed.max((total / OPEN_COST_BYTES).min(threads as u64)).max(1)
+        };
+        let (mut partitions, mut passed, mut current) = (Vec::<FilePartition>::new(), 0u128, None);
+        for (file, index) in pieces() {
+            // A piece goes where its middle falls.
+            let number = (passed + u128::from(weight(file, index) / 2)) * u128::from(count)
+                / u128::from(total);
+            passed += u128::from(weight(file, index));
+            let own = Split { file: file.clone(), pieces: index..index + 1 };
+            match partitions.last_mut().filter(|_| current == Some(number)) {
+                Some(partition) => {
+                    match partition.last_mut().filter(|split| Arc::ptr_eq(&split.file, file)) {
+                        Some(split) => split.pieces.end += 1,
+                        None => partition.push(own),
+                    }
+                }
+                None => partitions.push(vec![own]),
+            }
+            current = Some(number);
+        }
+        partitions
+    }
+}
+
+impl Split {
+    pub fn rows(&self) -> u64 {
+        self.file.survey.pieces[self.pieces.clone()]
+            .iter()
+            .map(|piece| piece.rows)
+            .fold(0, u64::saturating_add)
+    }
+
+    /// `skipped` is told how many row groups the predicate ruled out.
+    pub fn read(&self, request: &Request, skipped: impl Fn(usize)) -> Result<Batches> {
+        let (file, request) = (self.file.clone(), request.clone());
+        let origins = request
+            .columns
+            .iter()
+            .map(|(position, _)| file.origins[*position].clone())
+            .collect_vec();
+        let own = |(origin, (_, column)): (&Origin, &(usize, Column))| {
+            if let Origin::Column(own) = origin { Some((*own, column.clone())) } else { None }
+        };
+        let wanted: Vec<(usize, Column)> =
+            origins.iter().zip(request.columns.iter()).filter_map(own).collect();
+        let (path, first) = (file.version.path.clone(), file.survey.pieces[self.pieces.start]);
+        let raw = match &file.survey.layout {
+            Layout::Parquet(footer) => {
+                let kept = footer.prune(
+                    self.pieces.clone(),
+                    request.predicate.as_ref(),
+                    &request.schema,
+                    &wanted,
+                );
+                skipped(self.pieces.len() - kept.len());
+                parquet::read(&path, footer, kept, &wanted, request.context.clone())
+            }
+            Layout::Csv(layout) => {
+                csv::read(&path, layout, first.offset, self.rows(), wanted, request.context.clone())
+            }
+            Layout::Json(layout) => json::read(
+                &path,
+                layout,
+                first.offset,
+                self.rows(),
+                wanted,
+                request.context.clone(),
+            ),
+        };
+        let assemble = move |(found, rows): (Vec<ArrayRef>, usize)| {
+            let mut found = found.into_iter();
+            let mut column = |(origin, (_, column)): (&Origin, &(usize, Column))| {
+                let values = match origin {
+                    Origin::Column(_) => found.next(),
+                    Origin::Folder(text) => {
+                        let text: ArrayRef = Arc::new(StringViewArray::from(vec![text.as_str()]));
+                        let value = cast(
+                            &text,
+                            Type::TEXT,
+                            column.ty,
+                            Coercion::Assignment,
+                            &request.context,
+                        )?;
+                        Some(
+                            ScalarValue::try_from_array(&value, 0)
+                                .and_then(|value| value.to_array_of_size(rows))
+                                .sql()?,
+                        )
+                    }
+                    Origin::Absent => None,
+                };
+                match values.unwrap_or_else(|| new_null_array(&column.ty.arrow(), rows)) {
+                    values if !column.nullable && values.null_count() > 0 => {
+                        bail!(NOT_NULL_VIOLATION, "its column \"{}\" has a NULL", column.name)
+                    }
+                    values => Ok(values),
+                }
+            };
+            let columns =
+                origins.iter().zip(request.columns.iter()).map(&mut column).try_collect()?;
+            Ok(RecordBatch::try_new_with_options(
+                request.schema.clone(),
+                columns,
+                &RecordBatchOptions::new().with_row_count(Some(rows)),
+            )?)
+        };
+        let raw = raw.map_err(|error| in_file(error, &path))?;
+        Ok(Box::new(
+            raw.map(move |batch| batch.and_then(&assemble).map_err(|error| in_file(error, &path))),
+        ))
+    }
+}

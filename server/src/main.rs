@@ -1,0 +1,69 @@
+//! The `firesteel` command.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use firesteel::{Options, Server};
+use tracing_subscriber::EnvFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Short statements are bound on the threads that serve connections.
+const STACK_BYTES: usize = 64 << 20;
+
+/// SQL over Parquet, CSV and JSON, for anything that speaks PostgreSQL.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start the server.
+    #[command(
+        after_help = "The password is FIRESTEEL_PASSWORD, or else one that is generated in the data folder."
+    )]
+    Serve(Options),
+}
+
+fn main() -> ExitCode {
+    let Command::Serve(options) = Cli::parse().command;
+    let filter =
+        EnvFilter::try_from_env("FIRESTEEL_LOG").unwrap_or_else(|_| "warn,firesteel=info".into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(false)
+        .with_target(false)
+        .init();
+    match run(options) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("firesteel: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: Options) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_name("network")
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()?;
+    let server = Server::start(&options)?;
+    println!(
+        "Firesteel is listening on {}. To connect:\n\n    {}\n",
+        server.address(),
+        server.psql_command()
+    );
+    runtime.block_on(async {
+        tokio::select! {
+            result = server.serve() => result,
+            result = tokio::signal::ctrl_c() => Ok(result?),
+        }
+    })
+}

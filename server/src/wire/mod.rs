@@ -1,0 +1,30 @@
+//! The PostgreSQL protocol.
+//!
+//! pgwire provides the messages, TLS negotiation and SCRAM. The conversation itself is ours,
+//! because rows must stream, and portals must live exactly as long as they do in PostgreSQL.
+//!
+//! | Module | Duty |
+//! |---|---|
+//! | `login` | From the first byte to a connection to the engine, and cancel requests |
+//! | `client` | The state machine that answers messages |
+//! | `portal` | A bound statement, and the sending of its rows |
+//! | `transport` | Buffered messages in and out |
+//! | `binary` | The binary form of values |
+
+mod binary;
+mod client;
+mod login;
+mod portal;
+mod transport;
+
+pub use login::Gate;
+use tokio::net::TcpStream;
+
+pub async fn converse(socket: TcpStream, gate: &Gate) -> std::io::Result<()> {
+    match gate.admit(socket).await? {
+        Some((transport, connection, _registration)) => {
+            client::Client::new(transport, connection).run().await
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,163 @@
+//! Messages in and out of a socket. Output is held until it is flushed or is large.
+
+use std::io;
+
+use bytes::BytesMut;
+use firesteel_engine::postgres::context::{Notice, Severity};
+use firesteel_engine::postgres::input::utf8;
+use firesteel_engine::{Error, error};
+use pgwire::messages::response::{ErrorResponse, NoticeResponse};
+use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage};
+use pgwire::tokio::server::MaybeTls;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+const BUFFER_BYTES: usize = 64 * 1024;
+/// A message may quote a user's value, which can be far longer than anyone reads.
+const MAX_MESSAGE_BYTES: usize = 8 * 1024;
+
+/// Why a message could not be answered in full.
+pub enum Failure {
+    /// The client is told, and the conversation goes on.
+    Sql(Error),
+    Io(io::Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Sql(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+pub enum Incoming {
+    Message(PgWireFrontendMessage),
+    /// A Query or, if extended, a Parse, whose text is not UTF-8.
+    BadText {
+        is_extended: bool,
+        error: Error,
+    },
+}
+
+pub struct Transport {
+    socket: MaybeTls,
+    input: BytesMut,
+    pub output: Vec<u8>,
+    scratch: BytesMut,
+    pub decoding: DecodeContext,
+}
+
+impl Transport {
+    pub fn new(socket: MaybeTls, input: BytesMut) -> Self {
+        let mut decoding = DecodeContext::default();
+        decoding.awaiting_frontend_ssl = false;
+        Self { socket, input, output: Vec::new(), scratch: BytesMut::new(), decoding }
+    }
+
+    /// Gives nothing once the client has gone.
+    pub async fn receive(&mut self) -> io::Result<Option<Incoming>> {
+        loop {
+            let bad_text = self.check_text();
+            match PgWireFrontendMessage::decode(&mut self.input, &self.decoding) {
+                Ok(Some(message)) => {
+                    let is_extended = message.is_extended_query();
+                    return Ok(Some(bad_text.map_or(Incoming::Message(message), |error| {
+                        Incoming::BadText { is_extended, error }
+                    })));
+                }
+                Ok(None) => {}
+                Err(cause) => {
+                    return self.refuse(&error!(PROTOCOL_VIOLATION, "{cause}")).await.map(|()| None);
+                }
+            }
+            self.input.reserve(BUFFER_BYTES / 8);
+            if self.socket.read_buf(&mut self.input).await? == 0 {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// pgwire would quietly replace bytes that are not UTF-8 in a statement's text.
+    fn check_text(&self) -> Option<Error> {
+        let (&kind, rest) =
+            self.input.split_first().filter(|_| !self.decoding.awaiting_frontend_startup)?;
+        let body = rest.get(4..u32::from_be_bytes(*rest.first_chunk()?) as usize)?;
+        utf8(body.split(|&byte| byte == 0).nth(b"QP".iter().position(|&known| known == kind)?)?)
+            .err()
+    }
+
+    /// Waits for `work`, but gives up if the client goes away first.
+    pub async fn while_connected<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Failure> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                result = &mut work => return Ok(result?),
+                read = self.socket.read_buf(&mut self.input), if self.input.len() < BUFFER_BYTES => {
+                    if read? == 0 {
+                        return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn send(&mut self, message: impl Message) -> io::Result<()> {
+        self.scratch.clear();
+        message.encode(&mut self.scratch).map_err(io::Error::other)?;
+        self.output.extend_from_slice(&self.scratch);
+        Ok(())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.output.len() >= BUFFER_BYTES
+    }
+
+    /// Waits while the client does not read, which in turn pauses its query.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        self.socket.write_all(&self.output).await?;
+        self.output.clear();
+        self.output.shrink_to(4 * BUFFER_BYTES);
+        self.socket.flush().await
+    }
+
+    pub fn send_notices(&mut self, notices: Vec<Notice>) -> io::Result<()> {
+        notices.into_iter().try_for_each(|Notice { severity, state, message }| {
+            let severity = if severity == Severity::Warning { "WARNING" } else { "NOTICE" };
+            self.send(NoticeResponse::new(fields(severity, &Error::new(state, message))))
+        })
+    }
+
+    pub fn send_error(&mut self, error: &Error) -> io::Result<()> {
+        self.send(ErrorResponse::new(fields("ERROR", error)))
+    }
+
+    /// Sends an error that ends the connection.
+    pub async fn refuse(&mut self, error: &Error) -> io::Result<()> {
+        self.send(ErrorResponse::new(fields("FATAL", error)))?;
+        self.flush().await
+    }
+}
+
+fn fields(severity: &str, error: &Error) -> Vec<(u8, String)> {
+    let position = error.position().map(|position| position.to_string());
+    let all = [
+        (b'S', Some(severity)),
+        (b'V', Some(severity)),
+        (b'C', Some(error.state().0)),
+        (b'M', Some(error.message())),
+        (b'H', error.hint()),
+        (b'P', position.as_deref()),
+    ];
+    // A zero byte would end the field, and let the rest pass for another.
+    let shown =
+        |text: &str| text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)].replace('\0', "\\0");
+    all.into_iter().filter_map(|(code, text)| Some((code, shown(text?)))).collect()
+}

@@ -1,0 +1,87 @@
+//! A connection, as the sqllogictest crate wants one. Values are the server's own text.
+
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType};
+use tokio_postgres::{NoTls, SimpleQueryMessage};
+
+use crate::Settings;
+
+pub struct Client {
+    connection: tokio_postgres::Client,
+    caches_tables: bool,
+}
+
+/// Shows the server's message, which the driver's own error keeps in its source.
+#[derive(Debug)]
+pub struct Error(tokio_postgres::Error);
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.0.as_db_error(), std::error::Error::source(&self.0)) {
+            (Some(reported), _) => f.write_str(reported.message()),
+            (None, Some(cause)) => write!(f, "{}: {cause}", self.0),
+            (None, None) => self.0.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl Client {
+    pub async fn connect(url: &str, settings: &Settings) -> Result<Self, Error> {
+        let mut config: tokio_postgres::Config = url.parse().map_err(Error)?;
+        let options = settings.settings.iter().map(|setting| format!(" -c {}", setting.replace(' ', "\\ ")));
+        config.options(config.get_options().unwrap_or_default().to_owned() + &options.collect::<String>());
+        let (connection, driver) = config.connect(NoTls).await.map_err(Error)?;
+        tokio::spawn(driver);
+        Ok(Self { connection, caches_tables: settings.cache_tables })
+    }
+}
+
+/// The name of the table that a statement creates, if it does.
+fn created_table(sql: &str) -> Option<&str> {
+    let mut words = sql.split(|c: char| c.is_whitespace() || c == '(').filter(|word| !word.is_empty());
+    words.next().filter(|first| first.eq_ignore_ascii_case("create"))?;
+    words.by_ref().take(3).find(|word| word.eq_ignore_ascii_case("table"))?;
+    words.find(|word| !["if", "not", "exists"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword)))
+}
+
+#[async_trait::async_trait]
+impl AsyncDB for Client {
+    type Error = Error;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
+        let (mut width, mut rows, mut count) = (None, Vec::new(), 0);
+        let show = |value: Option<&str>| match value {
+            None => "NULL".to_owned(),
+            Some("") => "(empty)".to_owned(),
+            Some(text) => text.to_owned(),
+        };
+        for message in self.connection.simple_query(sql).await.map_err(Error)? {
+            match message {
+                SimpleQueryMessage::RowDescription(columns) => (width, rows) = (Some(columns.len()), Vec::new()),
+                SimpleQueryMessage::Row(row) => rows.push((0..row.len()).map(|column| show(row.get(column))).collect()),
+                SimpleQueryMessage::CommandComplete(affected) => count = affected,
+                _ => {}
+            }
+        }
+        if let Some(table) = created_table(sql).filter(|_| self.caches_tables) {
+            self.connection.batch_execute(&format!("CACHE TABLE {table}")).await.map_err(Error)?;
+        }
+        Ok(width.map_or(DBOutput::StatementComplete(count), |width| DBOutput::Rows { types: vec![DefaultColumnType::Text; width], rows }))
+    }
+
+    async fn shutdown(&mut self) {}
+
+    fn engine_name(&self) -> &str {
+        "postgresql"
+    }
+
+    async fn sleep(duration: std::time::Duration) {
+        tokio::time::sleep(duration).await;
+    }
+
+    fn error_sql_state(error: &Error) -> Option<String> {
+        error.0.code().map(|state| state.code().to_owned())
+    }
+}
