@@ -7,8 +7,8 @@ from engines import Rows
 
 
 def same_value(ours: object, theirs: object) -> bool:
-    """Peers and published answers may have a rounded average where ours is exact."""
-    if isinstance(ours, int | float | Decimal) and isinstance(theirs, int | float | Decimal | str):
+    """Peers may have a rounded average where ours is exact."""
+    if isinstance(ours, int | float | Decimal) and isinstance(theirs, int | float | Decimal):
         exact = Decimal(str(theirs))
         if Decimal(str(ours)) == exact:
             return True

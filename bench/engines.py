@@ -46,7 +46,13 @@ def tables(data: Path) -> list[Path]:
 
 
 def build_firesteel() -> Path:
-    command = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics"]
+    command = [
+        "cargo",
+        "build",
+        "--release",
+        "--locked",
+        "--message-format=json-render-diagnostics",
+    ]
     output = subprocess.check_output(command, cwd=Path(__file__).parent.parent, text=True)
     artifacts = [json.loads(line).get("executable") for line in output.splitlines()]
     return Path(next(path for path in artifacts if path))
@@ -57,27 +63,40 @@ class Firesteel:
 
     name = "Firesteel"
 
-    def __init__(self, binary: Path, data: Path, cached: bool) -> None:
+    def __init__(self, binary: Path, data: Path, cached: bool, extended: bool) -> None:
         import psycopg
 
         password = secrets.token_hex(16)
         self.data_dir = tempfile.TemporaryDirectory()
-        command = [binary, "serve", data, "--listen", "127.0.0.1:0", "--data-dir", self.data_dir.name]
+        command = [
+            binary,
+            "serve",
+            data,
+            "--listen",
+            "127.0.0.1:0",
+            "--data-dir",
+            self.data_dir.name,
+        ]
         environment = {"FIRESTEEL_PASSWORD": password, "FIRESTEEL_LOG": "warn"}
         self.server = subprocess.Popen(
             [str(word) for word in command], env=environment, stdout=subprocess.PIPE, text=True
         )
         self.pid = self.server.pid
-        found = re.search(r"on (\S+:\d+)", self.server.stdout.readline() if self.server.stdout else "")
+        found = re.search(
+            r"on (\S+:\d+)", self.server.stdout.readline() if self.server.stdout else ""
+        )
         if not found:
             raise RuntimeError("Firesteel did not start")
         url = f"postgresql://firesteel:{password}@{found[1]}/firesteel"
-        self.connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
+        self.connection = psycopg.connect(
+            url, autocommit=True, prepare_threshold=0 if extended else None
+        )
+        self.cursor = self.connection.cursor(binary=extended)
         for table in tables(data) if cached else []:
             self.connection.execute(f"CACHE TABLE {table.stem}".encode())
 
     def run(self, sql: str) -> tuple[float, Rows]:
-        return timed(lambda text: list(self.connection.execute(text.encode()).fetchall()), sql)
+        return timed(lambda text: list(self.cursor.execute(text.encode()).fetchall()), sql)
 
     def close(self) -> None:
         self.connection.close()

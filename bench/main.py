@@ -9,10 +9,10 @@ from pathlib import Path
 
 import workloads
 from answers import difference
-from engines import PEERS, Engine, Firesteel, Peer, Rows, build_firesteel, peak_bytes
+from engines import PEERS, Engine, Firesteel, Peer, build_firesteel, peak_bytes
 
 MEGABYTE = 1 << 20
-WORKLOADS = ["tpch", "scans", "hard-scans"]
+WORKLOADS = list(workloads.LOADERS)
 MODES = ["cached", "parquet"]
 
 
@@ -28,7 +28,9 @@ def print_header(title: str, columns: list[str]) -> None:
 
 def print_times(label: str, seconds: list[float]) -> None:
     ratios = [f"{peer / seconds[0]:.2f}x" for peer in seconds[1:]]
-    print_row(label, [f"{value * 1000:.1f}" for value in seconds] + ratios)
+    print_row(
+        label, [f"{value * 1000:.{1 if value >= 0.001 else 2}f}" for value in seconds] + ratios
+    )
 
 
 def measure(workload: workloads.Workload, mode: str, engines: list[Engine], runs: int) -> list[str]:
@@ -42,12 +44,7 @@ def measure(workload: workloads.Workload, mode: str, engines: list[Engine], runs
         rounds = [[engine.run(sql) for engine in engines] for _ in range(runs)]
         table.append([min(seconds for seconds, _ in own) for own in zip(*rounds, strict=True)])
         print_times(label, table[-1])
-        others: dict[str, Rows] = {
-            name: rows for name, (_, rows) in zip(names[1:], rounds[0][1:], strict=True)
-        }
-        if label in workload.answers:
-            others["the published answer"] = list(workload.answers[label])
-        for name, theirs in others.items():
+        for name, (_, theirs) in zip(names[1:], rounds[0][1:], strict=True):
             found = {difference(results[0][1], theirs) for results in rounds} - {None}
             faults += [f"{label}, {mode}, against {name}: {fault}" for fault in found]
     by_engine = list(zip(*table, strict=True))
@@ -64,14 +61,16 @@ def run_mode(mode: str, binary: Path, options: argparse.Namespace) -> list[str]:
         for name in [Firesteel.name, *options.peers]:
             start = time.perf_counter()
             engine: Engine = (
-                Peer(name, data, cached) if name in PEERS else Firesteel(binary, data, cached)
+                Peer(name, data, cached)
+                if name in PEERS
+                else Firesteel(binary, data, cached, options.extended)
             )
             engines.append(stack.enter_context(closing(engine)))
             starts.append(f"{time.perf_counter() - start:.2f}")
             loaded.append(f"{peak_bytes(engine.pid) / MEGABYTE:.0f}")
         faults = []
         for name in options.workloads:
-            faults += measure(workloads.load(name, options.scale), mode, engines, options.runs)
+            faults += measure(workloads.LOADERS[name](), mode, engines, options.runs)
         print_header(f"Resources, {mode}", [engine.name for engine in engines])
         print_row("Seconds to start and load", starts)
         print_row("Peak MB while loading", loaded)
@@ -89,6 +88,9 @@ def main() -> int:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
+    parser.add_argument(
+        "--extended", action="store_true", help="use prepared statements and binary results"
+    )
     options = parser.parse_args()
     binary = build_firesteel()
     faults = [fault for mode in options.modes for fault in run_mode(mode, binary, options)]

@@ -4,21 +4,20 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 HOME = Path(os.environ["FIRESTEEL_BENCH_DIR"])
 
-# The newest DuckDB that has a TPC-H extension on PyPI. It is used only for texts and answers.
+# The newest DuckDB that has a TPC-H extension on PyPI. It is used only for the texts: its
+# answers are those of another data generator.
 TPCH_EXTENSION_VERSION = "1.5.5"
 DUMP_TPCH = """
 import duckdb, json, pathlib, duckdb_extension_tpch as package
 extension = next(pathlib.Path(package.__file__).parent.rglob("tpch.duckdb_extension"))
 duckdb.load_extension(str(extension))
-print(json.dumps({
-    "queries": duckdb.sql("FROM tpch_queries() ORDER BY query_nr").fetchall(),
-    "answers": duckdb.sql("FROM tpch_answers() WHERE scale_factor = 1").fetchall(),
-}))
+print(json.dumps(duckdb.sql("FROM tpch_queries() ORDER BY query_nr").fetchall()))
 """
 
 # Single-table filters and aggregates, one for each kind of key, filter and argument.
@@ -61,13 +60,21 @@ HARD_SCANS = {
         FROM lineitem GROUP BY 1 ORDER BY 1""",
 }
 
+# Statements whose time goes to planning, or to delivering the rows.
+ROUND_TRIPS = {
+    "constant": "SELECT 1",
+    "small table": "SELECT n_name FROM nation WHERE n_regionkey = 2 ORDER BY 1",
+    "one row": "SELECT o_custkey, o_totalprice FROM orders WHERE o_orderkey = 400001",
+    "many rows": """
+        SELECT o_orderkey, o_totalprice, o_orderdate, o_comment FROM orders
+        WHERE o_orderkey < 400000 ORDER BY 1""",
+}
+
 
 @dataclass
 class Workload:
     name: str
     queries: dict[str, str]
-    # The published answers, as rows of text, for the queries that have them.
-    answers: dict[str, list[list[str]]] = field(default_factory=dict)
 
 
 def tpch_data(scale: float) -> Path:
@@ -81,8 +88,8 @@ def tpch_data(scale: float) -> Path:
     return folder
 
 
-def tpch(scale: float) -> Workload:
-    texts = HOME / "tpch-texts.json"
+def tpch() -> Workload:
+    texts = HOME / "tpch-queries.json"
     if not texts.exists():
         packages = HOME / "tpch-extension"
         wanted = [f"duckdb{name}=={TPCH_EXTENSION_VERSION}" for name in ("", "-extension-tpch")]
@@ -91,16 +98,12 @@ def tpch(scale: float) -> Workload:
         environment = os.environ | {"PYTHONPATH": str(packages)}
         dump = subprocess.check_output([sys.executable, "-c", DUMP_TPCH], env=environment)
         texts.write_bytes(dump)
-    dumped = json.loads(texts.read_text())
-    answers = {
-        f"Q{number}": [line.split("|") for line in answer.splitlines()[1:]]
-        for number, _, answer in dumped["answers"]
-        if scale == 1
-    }
-    return Workload("TPC-H", {f"Q{number}": sql for number, sql in dumped["queries"]}, answers)
+    return Workload("TPC-H", {f"Q{number}": sql for number, sql in json.loads(texts.read_text())})
 
 
-def load(name: str, scale: float) -> Workload:
-    if name == "tpch":
-        return tpch(scale)
-    return Workload("Scans", SCANS) if name == "scans" else Workload("Hard scans", HARD_SCANS)
+LOADERS: dict[str, Callable[[], Workload]] = {
+    "tpch": tpch,
+    "scans": lambda: Workload("Scans", SCANS),
+    "hard-scans": lambda: Workload("Hard scans", HARD_SCANS),
+    "round-trips": lambda: Workload("Round trips", ROUND_TRIPS),
+}

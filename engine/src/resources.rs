@@ -13,6 +13,7 @@ use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::SessionConfig;
 use firesteel_catalog::{MemoryAccount, Result, error};
 use tokio::runtime::{Builder, Handle, Runtime};
 
@@ -46,7 +47,13 @@ impl Resources {
             Arc::new(Pool { limit: memory_limit, used: 0.into(), cached: 0.into() });
         let environment =
             RuntimeEnvBuilder::new().with_memory_pool(pool.clone()).build_arc().sql()?;
-        let task_context = Arc::new(TaskContext::default().with_runtime(environment));
+        // Each partition of a sort sets this much aside, which a small pool could not spare.
+        let config = SessionConfig::new();
+        let for_merging =
+            config.options().execution.sort_spill_reservation_bytes.min(memory_limit / 256);
+        let config = config.with_sort_spill_reservation_bytes(for_merging);
+        let task_context =
+            Arc::new(TaskContext::default().with_session_config(config).with_runtime(environment));
         Ok(Self {
             threads,
             queries: runtime.handle().clone(),

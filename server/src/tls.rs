@@ -39,7 +39,12 @@ pub fn acceptor(options: &Options, data_dir: &DataDir) -> Result<(TlsAcceptor, S
         .context("the TLS certificate is not PEM")?;
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
         .context("the TLS key is not a private key in PEM")?;
-    let mut config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but needs no C toolchain beyond cc"
+    )]
+    let provider = Arc::new(ring::default_provider());
+    let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(certificates, key)

@@ -29,8 +29,11 @@ impl std::error::Error for Error {}
 impl Client {
     pub async fn connect(url: &str, settings: &Settings) -> Result<Self, Error> {
         let mut config: tokio_postgres::Config = url.parse().map_err(Error)?;
-        let options = settings.settings.iter().map(|setting| format!(" -c {}", setting.replace(' ', "\\ ")));
-        config.options(config.get_options().unwrap_or_default().to_owned() + &options.collect::<String>());
+        let options =
+            settings.settings.iter().map(|setting| format!(" -c {}", setting.replace(' ', "\\ ")));
+        config.options(
+            config.get_options().unwrap_or_default().to_owned() + &options.collect::<String>(),
+        );
         let (connection, driver) = config.connect(NoTls).await.map_err(Error)?;
         tokio::spawn(driver);
         Ok(Self { connection, caches_tables: settings.cache_tables })
@@ -39,10 +42,13 @@ impl Client {
 
 /// The name of the table that a statement creates, if it does.
 fn created_table(sql: &str) -> Option<&str> {
-    let mut words = sql.split(|c: char| c.is_whitespace() || c == '(').filter(|word| !word.is_empty());
+    let mut words =
+        sql.split(|c: char| c.is_whitespace() || c == '(').filter(|word| !word.is_empty());
     words.next().filter(|first| first.eq_ignore_ascii_case("create"))?;
     words.by_ref().take(3).find(|word| word.eq_ignore_ascii_case("table"))?;
-    words.find(|word| !["if", "not", "exists"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword)))
+    words.find(|word| {
+        !["if", "not", "exists"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword))
+    })
 }
 
 #[async_trait::async_trait]
@@ -59,8 +65,12 @@ impl AsyncDB for Client {
         };
         for message in self.connection.simple_query(sql).await.map_err(Error)? {
             match message {
-                SimpleQueryMessage::RowDescription(columns) => (width, rows) = (Some(columns.len()), Vec::new()),
-                SimpleQueryMessage::Row(row) => rows.push((0..row.len()).map(|column| show(row.get(column))).collect()),
+                SimpleQueryMessage::RowDescription(columns) => {
+                    (width, rows) = (Some(columns.len()), Vec::new())
+                }
+                SimpleQueryMessage::Row(row) => {
+                    rows.push((0..row.len()).map(|column| show(row.get(column))).collect())
+                }
                 SimpleQueryMessage::CommandComplete(affected) => count = affected,
                 _ => {}
             }
@@ -68,7 +78,10 @@ impl AsyncDB for Client {
         if let Some(table) = created_table(sql).filter(|_| self.caches_tables) {
             self.connection.batch_execute(&format!("CACHE TABLE {table}")).await.map_err(Error)?;
         }
-        Ok(width.map_or(DBOutput::StatementComplete(count), |width| DBOutput::Rows { types: vec![DefaultColumnType::Text; width], rows }))
+        Ok(width.map_or(DBOutput::StatementComplete(count), |width| DBOutput::Rows {
+            types: vec![DefaultColumnType::Text; width],
+            rows,
+        }))
     }
 
     async fn shutdown(&mut self) {}

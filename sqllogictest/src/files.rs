@@ -15,7 +15,10 @@ pub fn find_files(pattern: &str) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in roots.iter().flat_map(|root| WalkDir::new(root).sort_by_file_name()) {
         let entry = entry?;
-        let is_test = entry.path().extension().is_some_and(|extension| extension == "slt" || extension == "test");
+        let is_test = entry
+            .path()
+            .extension()
+            .is_some_and(|extension| extension == "slt" || extension == "test");
         if entry.path().is_file() && (is_test || entry.depth() == 0) {
             files.push(entry.into_path());
         }

@@ -26,7 +26,12 @@ struct Cli {
 fn main() -> anyhow::Result<ExitCode> {
     let mut cli = Cli::parse();
     cli.settings.colors = std::io::stdout().is_terminal();
-    let files = cli.paths.iter().map(|pattern| find_files(pattern)).collect::<Result<Vec<_>, _>>()?.concat();
+    let files = cli
+        .paths
+        .iter()
+        .map(|pattern| find_files(pattern))
+        .collect::<Result<Vec<_>, _>>()?
+        .concat();
     let jobs = cli.jobs.map_or_else(std::thread::available_parallelism, Ok)?.get();
     let (next, passed) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let work = || {

@@ -9,14 +9,19 @@ use libtest_mimic::{Arguments, Trial};
 fn main() -> anyhow::Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("slt");
     let cached = Settings { cache_tables: true, ..Settings::default() };
-    let plain = Settings { settings: vec!["firesteel.fast_paths=off".to_owned()], ..cached.clone() };
-    let modes = [("", Settings::default()), ("::cached", cached), ("::cached_without_fast_paths", plain)];
+    let plain =
+        Settings { settings: vec!["firesteel.fast_paths=off".to_owned()], ..cached.clone() };
+    let modes =
+        [("", Settings::default()), ("::cached", cached), ("::cached_without_fast_paths", plain)];
     let mut trials = Vec::new();
     for file in find_files(&root.to_string_lossy())? {
         let name = file.strip_prefix(&root)?.to_owned();
-        for (suffix, settings) in modes.iter().take(if name.starts_with("postgres") { modes.len() } else { 1 }).cloned() {
-            let file = file.clone();
-            trials.push(Trial::test(format!("{}{suffix}", name.display()), move || Ok(run_file(&file, &settings)?)));
+        let mode_count = if name.starts_with("postgres") { modes.len() } else { 1 };
+        for (suffix, settings) in &modes[..mode_count] {
+            let (file, settings) = (file.clone(), settings.clone());
+            trials.push(Trial::test(format!("{}{suffix}", name.display()), move || {
+                Ok(run_file(&file, &settings)?)
+            }));
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit()

@@ -212,13 +212,15 @@ impl Binder<'_> {
         }
         let text = self.convert(self.padded(text), Type::TEXT, Coercion::Implicit)?;
         let pattern = self.convert(pattern, Type::TEXT, Coercion::Implicit)?;
-        let like = Like::new(
-            false,
-            Box::new(text.expr),
-            Box::new(pattern.expr),
-            None,
-            symbol.ends_with('*'),
-        );
+        // Arrow is quick for a plain prefix, suffix or part, and DataFusion can prune files by it.
+        let is_plain = |pattern: &str| {
+            let rest = pattern.strip_prefix('%').unwrap_or(pattern);
+            !rest.strip_suffix('%').unwrap_or(rest).contains(['%', '_', '\\'])
+        };
+        if symbol != "~~" || !pattern.as_text().is_some_and(is_plain) {
+            return self.call_named(symbol, vec![text, pattern]);
+        }
+        let like = Like::new(false, Box::new(text.expr), Box::new(pattern.expr), None, false);
         Ok(Typed::boolean(Expr::Like(like)))
     }
 

@@ -141,10 +141,17 @@ fn longest_chain(tokens: &[TokenWithSpan]) -> Result<usize> {
         deepest_inner: usize,
         longest: usize,
     }
+    // Past its recursion limit, the parser would take NOT for a name and report a syntax error.
+    let mut negations = 0;
     let (mut outer, mut level) = (Vec::new(), Level::default());
     for token in tokens {
-        match &token.token {
+        negations = match &token.token {
             Token::Whitespace(_) => continue,
+            Token::Word(word) if word.keyword == sqlparser::keywords::Keyword::NOT => negations + 1,
+            _ => 0,
+        };
+        match &token.token {
+            _ if negations > MAX_DEPTH => return Err(too_deep()),
             Token::LParen | Token::LBracket if outer.len() >= MAX_DEPTH => return Err(too_deep()),
             Token::LParen | Token::LBracket => outer.push(std::mem::take(&mut level)),
             Token::RParen | Token::RBracket => {

@@ -161,10 +161,15 @@ impl Numeric {
         Ok(Self::parse(&format!("{value:.*e}", digits - 1))?.normalized())
     }
 
+    #[inline]
     pub fn to_f64(self) -> f64 {
+        const FLOAT_POWERS_OF_TEN: [f64; 23] = [
+            1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+            1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22,
+        ];
         // Both operands are exact here, so the quotient is rounded correctly.
         if self.coefficient.unsigned_abs() < 1 << 53 && (0..=22).contains(&self.scale) {
-            return self.coefficient as i64 as f64 / POWERS_OF_TEN[self.scale as usize] as f64;
+            return self.coefficient as i64 as f64 / FLOAT_POWERS_OF_TEN[self.scale as usize];
         }
         format!("{}e{}", self.coefficient, -self.scale).parse().unwrap_or(f64::NAN)
     }

@@ -69,9 +69,11 @@ pub fn survey(path: &Path) -> Result<Survey> {
             .map(|(field, root)| natural_type(field.data_type(), Some(root)))
             .try_collect()?;
         let names = column_names(&fields.iter().map(|field| field.name().clone()).collect_vec());
-        let columns = names.into_iter().zip(&types).zip(fields).map(|((name, &ty), field)| {
-            Column { nullable: field.is_nullable(), ..Column::new(name, ty) }
-        });
+        let columns =
+            names.into_iter().zip(&types).zip(fields).map(|((name, &ty), field)| Column {
+                nullable: field.is_nullable() || field.data_type().is_null(),
+                ..Column::new(name, ty)
+            });
         let piece = |group: &RowGroupMetaData| Piece {
             offset: 0,
             bytes: group.compressed_size().max(0) as u64,

@@ -71,7 +71,10 @@ impl Transport {
                 }
                 Ok(None) => {}
                 Err(cause) => {
-                    return self.refuse(&error!(PROTOCOL_VIOLATION, "{cause}")).await.map(|()| None);
+                    return self
+                        .refuse(&error!(PROTOCOL_VIOLATION, "{cause}"))
+                        .await
+                        .map(|()| None);
                 }
             }
             self.input.reserve(BUFFER_BYTES / 8);

@@ -8,6 +8,7 @@ mod date_fields;
 mod dates;
 pub mod internal;
 mod jsons;
+mod like;
 mod math;
 mod numeric_math;
 mod ordering;
@@ -180,6 +181,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         jsons::register,
         math::register,
         numeric_math::register,
+        like::register,
         patterns::register,
         strings::register,
         system::register,

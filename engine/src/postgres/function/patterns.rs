@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use firesteel_catalog::{Error, Result, bail, error};
 use regex::{Captures, Regex, RegexBuilder};
 
+use super::like::ends_with_escape;
 use super::strings::offset;
 use super::{Compiled, Registry, scalar};
 use crate::postgres::value::{List, check_size};
@@ -303,10 +304,7 @@ fn like_with_backslashes(pattern: &str, escape: &str) -> Result<String> {
     let (escape, mut out, mut chars) = (escape_character(escape)?, String::new(), pattern.chars());
     while let Some(c) = chars.next() {
         if Some(c) == escape {
-            let ends = || {
-                error!(INVALID_ESCAPE_SEQUENCE, "LIKE pattern must not end with escape character")
-            };
-            out.extend(['\\', chars.next().ok_or_else(ends)?]);
+            out.extend(['\\', chars.next().ok_or_else(ends_with_escape)?]);
         } else {
             out.extend((c == '\\').then_some('\\').into_iter().chain([c]));
         }

@@ -143,13 +143,15 @@ pub fn quote_literal(text: &str) -> String {
     format!("{prefix}'{}'", text.replace('\'', "''").replace('\\', "\\\\"))
 }
 
+pub(super) fn lower(text: &str) -> String {
+    match text.is_ascii() {
+        true => text.to_ascii_lowercase(),
+        false => text.chars().map(|c| change_case(c, char::to_lowercase)).collect(),
+    }
+}
+
 fn register_rewriting(r: &mut Registry) {
-    scalar!(r, "lower", |text: &str| -> String {
-        match text.is_ascii() {
-            true => text.to_ascii_lowercase(),
-            false => text.chars().map(|c| change_case(c, char::to_lowercase)).collect(),
-        }
-    });
+    scalar!(r, "lower", |text: &str| -> String { lower(text) });
     scalar!(r, "upper", |text: &str| -> String {
         match text.is_ascii() {
             true => text.to_ascii_uppercase(),

@@ -1,0 +1,367 @@
+//! Random filters and aggregates over random tables give the same answers on the tuned path as
+//! on DataFusion's plain operators, and the same cached as not.
+
+use std::sync::Arc;
+
+use arrow::array::*;
+use rand::prelude::*;
+
+use crate::files::write_parquet;
+use crate::server::{Server, rows, try_rows, value};
+
+/// Empty, tiny, around one vector, and past one and two chunks.
+const TABLE_ROWS: [usize; 9] = [0, 1, 7, 300, 300, 2049, 5000, 33_000, 70_000];
+const QUERIES_PER_TABLE: usize = 60;
+
+/// Integers within `least..=greatest`, in one of the shapes that the encodings tell apart.
+fn integers(rng: &mut StdRng, count: usize, least: i64, greatest: i64) -> Vec<Option<i64>> {
+    let span = *[0, 3, 200, 3000, 60_000, 1 << 31, 1 << 45, i64::MAX].choose(rng).unwrap();
+    let start = *[0, 0, -2, -span / 2, least, greatest.saturating_sub(span)].choose(rng).unwrap();
+    let mut values: Vec<i64> = (0..count)
+        .map(|_| start.saturating_add(rng.random_range(0..=span)).clamp(least, greatest))
+        .collect();
+    match rng.random_range(0..5) {
+        0 => values.sort_unstable(),
+        1 => values
+            .iter_mut()
+            .filter(|_| rng.random_bool(0.01))
+            .enumerate()
+            .for_each(|(at, value)| *value = [least, greatest][at % 2]),
+        _ => {}
+    }
+    with_nulls(rng, values)
+}
+
+fn with_nulls<T>(rng: &mut StdRng, values: Vec<T>) -> Vec<Option<T>> {
+    let (share, leading) = (
+        *[0.0, 0.0, 0.0, 0.02, 0.5, 1.0].choose(rng).unwrap(),
+        if rng.random_bool(0.1) { values.len() / 2 } else { 0 },
+    );
+    values
+        .into_iter()
+        .enumerate()
+        .map(|(row, value)| (row >= leading && !rng.random_bool(share)).then_some(value))
+        .collect()
+}
+
+/// Few values make a dictionary, and many make plain or compressed text.
+fn texts(rng: &mut StdRng, count: usize) -> ArrayRef {
+    const WORDS: [&str; 7] =
+        ["", "a", "12", "ab", "Zebra", "ünïcode", "a longer phrase than fits a view"];
+    let (variety, changes_halfway) =
+        (*[1, 7, 60, 5000, 1 << 30].choose(rng).unwrap(), rng.random_bool(0.3));
+    let text = |row: usize| {
+        let pick =
+            rng.random_range(0..if changes_halfway && row > count / 2 { 1 << 30 } else { variety });
+        if pick < WORDS.len() {
+            WORDS[pick].to_owned()
+        } else {
+            format!("{}{pick}", WORDS[pick % WORDS.len()])
+        }
+    };
+    let values = (0..count).map(text).collect();
+    Arc::new(StringArray::from(with_nulls(rng, values)))
+}
+
+fn table(rng: &mut StdRng, count: usize) -> Vec<(&'static str, ArrayRef)> {
+    let mut int = |least: i64, greatest: i64| integers(rng, count, least, greatest).into_iter();
+    let decimal = |values: std::vec::IntoIter<Option<i64>>, factor: i128, precision, scale| {
+        let values =
+            Decimal128Array::from_iter(values.map(|value| Some(i128::from(value?) * factor)));
+        Arc::new(values.with_precision_and_scale(precision, scale).unwrap()) as ArrayRef
+    };
+    let mut columns: Vec<(&str, ArrayRef)> = vec![
+        (
+            "small",
+            Arc::new(Int16Array::from_iter(
+                int(i16::MIN.into(), i16::MAX.into()).map(|value| Some(value? as i16)),
+            )),
+        ),
+        (
+            "i",
+            Arc::new(Int32Array::from_iter(
+                int(i32::MIN.into(), i32::MAX.into()).map(|value| Some(value? as i32)),
+            )),
+        ),
+        ("j", Arc::new(Int32Array::from_iter(int(-5, 40).map(|value| Some(value? as i32))))),
+        ("big", Arc::new(Int64Array::from_iter(int(i64::MIN, i64::MAX)))),
+        ("price", decimal(int(-999_999_999_999, 999_999_999_999), 1, 12, 2)),
+        ("wide", decimal(int(i64::MIN, i64::MAX), 1000, 30, 4)),
+        (
+            "day",
+            Arc::new(Date32Array::from_iter(
+                int(-700_000, 2_000_000).map(|value| Some(value? as i32)),
+            )),
+        ),
+        ("at", Arc::new(TimestampMicrosecondArray::from_iter(int(-1 << 50, 1 << 55)))),
+        ("flag", Arc::new(BooleanArray::from_iter(int(0, 1).map(|value| Some(value? == 1))))),
+    ];
+    // Sums of quarters are exact, so the order of addition does not show.
+    let specials = if rng.random_bool(0.3) {
+        &[-0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY][..]
+    } else {
+        &[-0.0]
+    };
+    let floats = (0..count)
+        .map(|_| {
+            if rng.random_bool(0.01) {
+                *specials.choose(rng).unwrap()
+            } else {
+                f64::from(rng.random_range(-40..400)) / 4.0
+            }
+        })
+        .collect();
+    columns.push(("f", Arc::new(Float64Array::from(with_nulls(rng, floats)))));
+    columns.extend([("s", texts(rng, count)), ("u", texts(rng, count))]);
+    columns
+}
+
+/// Each `<kind>` in a rule stands for a random rule of that kind. The first ones do not recurse.
+const GRAMMAR: &[(&str, usize, &[&str])] = &[
+    (
+        "constant",
+        0,
+        &[
+            "0",
+            "1",
+            "2",
+            "3",
+            "-1",
+            "7",
+            "100",
+            "255",
+            "256",
+            "1500",
+            "40000",
+            "2147483647",
+            "-2147483648",
+            "9223372036854775807",
+            "NULL::int",
+        ],
+    ),
+    ("op", 0, &["=", "<>", "<", "<=", ">", ">=", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"]),
+    ("column", 0, &["small", "i", "j", "big", "price", "wide", "day", "at", "flag", "f", "s", "u"]),
+    (
+        "int",
+        6,
+        &[
+            "small",
+            "i",
+            "j",
+            "j",
+            "big",
+            "<constant>",
+            "(<int> + <int>)",
+            "(<int> - <int>)",
+            "(j * <int>)",
+            "(<int> / 7)",
+            "(<int> % 10)",
+            "(100 / j)",
+            "(-(<int>))",
+            "(<int>)::int8",
+            "length(<text>)",
+            "coalesce(<int>, <int>)",
+            "CASE WHEN <test> THEN <int> ELSE <int> END",
+            "CASE WHEN <test> THEN <int> END",
+        ],
+    ),
+    (
+        "number",
+        4,
+        &[
+            "price",
+            "wide",
+            "<int>",
+            "0.05",
+            "(price * (1 - j))",
+            "(<number> + <number>)",
+            "(price * 1.5)",
+            "extract(year FROM day)",
+            "round(price, 1)",
+        ],
+    ),
+    (
+        "text",
+        2,
+        &[
+            "s",
+            "u",
+            "upper(s)",
+            "left(u, 1)",
+            "(s || u)",
+            "CASE WHEN <test> THEN s ELSE 'other' END",
+        ],
+    ),
+    (
+        "test",
+        13,
+        &[
+            "flag",
+            "(j <op> <constant>)",
+            "(i <op> <constant>)",
+            "(small <op> <constant>)",
+            "(big <op> <constant>)",
+            "(price <op> 1.25)",
+            "(f <op> 0)",
+            "(s <op> 'ab')",
+            "(u <op> 'Zebra')",
+            "(day <op> DATE '1970-02-01')",
+            "(<column> IS NULL)",
+            "(s LIKE '%a%')",
+            "(s IN ('a', '12', '', 'nope', 'Zebra'))",
+            "(<int> <op> <int>)",
+            "(<number> <op> <number>)",
+            "(<text> <op> <text>)",
+            "(<int> BETWEEN <constant> AND <constant>)",
+            "(j NOT IN (1, 2, 5, <constant>))",
+            "(<test> AND <test>)",
+            "(<test> OR <test>)",
+            "(NOT <test>)",
+            "(j <> 0 AND 100 / j > 9)",
+            "(s ~ '^[0-9]{1,9}$' AND s::int > 11)",
+        ],
+    ),
+    (
+        "key",
+        0,
+        &[
+            "<column>",
+            "<column>",
+            "<column>",
+            "<int> + 0",
+            "<text>",
+            "<test>",
+            "date_trunc('month', at)",
+            "extract(dow FROM day)",
+        ],
+    ),
+    (
+        "aggregate",
+        0,
+        &[
+            "count(*)",
+            "count(<column>)",
+            "count(<int>)",
+            "sum(<int>)",
+            "sum(<number>)",
+            "avg(<number>)",
+            "sum(f) + 0",
+            "min(<number>)",
+            "max(<int>)",
+            "min(day)",
+            "max(<text>)",
+            "max(f) + 0",
+            "bool_or(<test>)",
+            "count(DISTINCT <column>)",
+            "count(*) FILTER (WHERE <test>)",
+            "sum(<int>) FILTER (WHERE <test>)",
+            "min(j) FILTER (WHERE <test>)",
+            "max(s) FILTER (WHERE <test>)",
+        ],
+    ),
+    (
+        "filter",
+        0,
+        &[
+            "",
+            "WHERE <test>",
+            "WHERE <test>",
+            "WHERE <test> AND <test>",
+            "WHERE j > <constant> AND j <op> <constant> AND <test>",
+        ],
+    ),
+    (
+        "query",
+        0,
+        &[
+            "SELECT <aggregate>, <aggregate>, <aggregate> FROM @ <filter>",
+            "SELECT <key>, <aggregate>, <aggregate> FROM @ <filter> GROUP BY 1",
+            "SELECT <key>, <aggregate> FROM @ <filter> GROUP BY 1",
+            "SELECT <key>, <key>, <aggregate> FROM @ <filter> GROUP BY 1, 2",
+            "SELECT j, sum(i), sum(j), sum(small), sum(big), sum(price), sum(wide), sum(j * 2), sum(j + 1), <aggregate> FROM @ <filter> GROUP BY 1",
+            "SELECT <column>, <text>, <number> FROM @ <filter>",
+        ],
+    ),
+];
+
+fn expand(rng: &mut StdRng, rule: &str, depth: usize) -> String {
+    let first = GRAMMAR
+        .iter()
+        .filter_map(|entry| Some((rule.find(&format!("<{}>", entry.0))?, entry)))
+        .min_by_key(|(at, _)| *at);
+    let Some((at, &(kind, leaves, rules))) = first else { return rule.to_owned() };
+    let choices =
+        if leaves > 0 && (depth > 3 || rng.random_bool(0.4)) { &rules[..leaves] } else { rules };
+    let chosen = choices.choose(rng).unwrap();
+    format!(
+        "{}{}{}",
+        &rule[..at],
+        expand(rng, chosen, depth + 1),
+        expand(rng, &rule[at + kind.len() + 2..], depth)
+    )
+}
+
+#[tokio::test]
+async fn answers_are_the_same_with_fast_paths_on_and_off() {
+    let server = Server::start(&[]);
+    let (fast, plain) = (server.connect().await, server.connect().await);
+    value(&plain, "SET firesteel.fast_paths = off").await;
+    let rounds = std::env::var("FIRESTEEL_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
+    let (mut compared, mut raised, mut fused) = (0, 0, 0);
+    for (seed, &count) in TABLE_ROWS.iter().cycle().take(rounds * TABLE_ROWS.len()).enumerate() {
+        let rng = &mut StdRng::seed_from_u64(seed as u64);
+        write_parquet(&server.path(&format!("{seed}.parquet")), 40_000, table(rng, count));
+        let (cached, file) = (format!("t{seed}"), format!("read_parquet('{seed}.parquet')"));
+        value(&fast, &format!("CLEAR CACHE; CREATE TABLE {cached} USING parquet LOCATION '{seed}.parquet'; CACHE TABLE {cached}")).await;
+        let all = |source: &str| format!("SELECT * FROM {source}");
+        assert!(
+            rows(&fast, &all(&cached)).await == rows(&plain, &all(&file)).await,
+            "seed {seed}: the cache changed the rows"
+        );
+        for _ in 0..if count > 10_000 { QUERIES_PER_TABLE / 2 } else { QUERIES_PER_TABLE } {
+            let sql = expand(rng, "<query>", 0).replace('@', &cached);
+            let (tuned, twin) = tokio::join!(try_rows(&fast, &sql), try_rows(&plain, &sql));
+            // Which of a group's two zeros stands for it is not defined.
+            let tidy = |rows: Vec<String>| {
+                let mut rows: Vec<String> = rows
+                    .iter()
+                    .map(|row| format!("|{row}|").replace("|-0|", "|0|").replace("|-0|", "|0|"))
+                    .collect();
+                rows.sort();
+                rows
+            };
+            match (tuned.map(tidy), twin.map(tidy)) {
+                (Ok(tuned), Ok(twin)) => {
+                    let difference = tuned.iter().zip(&twin).find(|(a, b)| a != b);
+                    assert!(
+                        tuned == twin,
+                        "seed {seed}: {sql}\n{} and {} rows, {difference:?}",
+                        tuned.len(),
+                        twin.len()
+                    );
+                    compared += 1;
+                    fused += usize::from(
+                        value(&fast, &format!("EXPLAIN {sql}"))
+                            .await
+                            .contains("FusedAggregateExec"),
+                    );
+                }
+                // With two faults in the data, either may be met first.
+                (Err(tuned), Err(twin))
+                    if [&tuned.0, &twin.0].iter().all(|state| state.starts_with("22")) =>
+                {
+                    raised += 1
+                }
+                (tuned, twin) => panic!(
+                    "seed {seed}: {sql}\n{:?}\n{:?}",
+                    tuned.map(|rows| rows.len()),
+                    twin.map(|rows| rows.len())
+                ),
+            }
+        }
+    }
+    assert!(
+        fused * 2 > compared && compared > 3 * raised && raised > 0,
+        "{compared} compared, {fused} fused, {raised} raised"
+    );
+}

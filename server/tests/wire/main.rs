@@ -1,0 +1,12 @@
+//! Tests of the real binary, through real clients.
+
+mod cache;
+mod fast_paths;
+mod files;
+mod limits;
+mod protocol;
+mod psql;
+mod raw;
+mod server;
+mod startup;
+mod values;

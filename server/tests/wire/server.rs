@@ -1,0 +1,113 @@
+//! Starts the binary on a port of its own, and talks to it.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+pub const PASSWORD: &str = "correct horse";
+
+pub struct Server {
+    process: Child,
+    pub port: u16,
+    /// The command that it printed for the user to paste.
+    pub psql_command: String,
+    pub folder: TempDir,
+}
+
+pub fn command(folder: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_firesteel"));
+    command
+        .env_clear()
+        .current_dir(folder)
+        .env("FIRESTEEL_LISTEN", "127.0.0.1:0")
+        .env("FIRESTEEL_LOG", "error");
+    command.args(["serve", "--data-dir", "data dir"]);
+    command
+}
+
+impl Server {
+    pub fn start(arguments: &[&str]) -> Self {
+        Self::start_in(tempfile::tempdir().unwrap(), arguments, Some(PASSWORD))
+    }
+
+    pub fn start_in(folder: TempDir, arguments: &[&str], password: Option<&str>) -> Self {
+        let mut command = command(folder.path());
+        command.args(arguments).envs(password.map(|password| ("FIRESTEEL_PASSWORD", password)));
+        let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
+        let printed: Vec<String> = BufReader::new(process.stdout.take().unwrap())
+            .lines()
+            .take(4)
+            .map(Result::unwrap)
+            .collect();
+        let psql_command = printed.get(2).expect("the server did not start").trim().to_owned();
+        let port =
+            psql_command.split(" -p ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
+        Self { process, port, psql_command, folder }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn config(&self) -> tokio_postgres::Config {
+        let mut config = tokio_postgres::Config::new();
+        config.host("127.0.0.1").port(self.port).user("firesteel").password(PASSWORD);
+        config
+    }
+
+    pub async fn connect(&self) -> Client {
+        let (client, connection) = self.config().connect(NoTls).await.unwrap();
+        tokio::spawn(connection);
+        client
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+/// Each row with its values joined by `|`, or the error's SQLSTATE and message.
+pub async fn try_rows(client: &Client, sql: &str) -> Result<Vec<String>, (String, String)> {
+    let messages = client.simple_query(sql).await.map_err(|error| {
+        let reported = error.as_db_error().unwrap_or_else(|| panic!("{error} in {sql}"));
+        (reported.code().code().to_owned(), reported.message().to_owned())
+    })?;
+    let text = |message: &SimpleQueryMessage| match message {
+        SimpleQueryMessage::Row(row) => Some(
+            (0..row.len()).map(|at| row.get(at).unwrap_or("NULL")).collect::<Vec<_>>().join("|"),
+        ),
+        _ => None,
+    };
+    Ok(messages.iter().filter_map(text).collect())
+}
+
+pub async fn rows(client: &Client, sql: &str) -> Vec<String> {
+    try_rows(client, sql).await.unwrap_or_else(|error| panic!("{error:?} in {sql}"))
+}
+
+pub async fn value(client: &Client, sql: &str) -> String {
+    rows(client, sql).await.join("\n")
+}
+
+pub async fn failure(client: &Client, sql: &str) -> (String, String) {
+    try_rows(client, sql).await.expect_err(&sql[..sql.len().min(200)])
+}
+
+/// The sum of a counter over the lines of EXPLAIN ANALYZE that have `operator`.
+pub async fn counter(client: &Client, sql: &str, operator: &str, name: &str) -> u64 {
+    let plan = rows(client, &format!("EXPLAIN ANALYZE {sql}")).await;
+    let number = |line: &String| {
+        let (_, rest) = line.rsplit_once(&format!("{name}="))?;
+        rest.split([',', ')']).next()?.parse::<u64>().ok()
+    };
+    let found: Vec<u64> =
+        plan.iter().filter(|line| line.contains(operator)).filter_map(number).collect();
+    assert!(!found.is_empty(), "no {name} of {operator} in {plan:#?}");
+    found.iter().sum()
+}
