@@ -77,6 +77,9 @@ impl Binder<'_> {
         entry: Arc<Entry>,
     ) -> Result<Bound> {
         let first_version = self.versions.len();
+        if relation.view().is_some() {
+            self.note_version(self.context.settings().affecting_values());
+        }
         let Bound { plan, columns, .. } =
             self.read_source(relation, &format!("{qualifier}#source"))?;
         let values = columns

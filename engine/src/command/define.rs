@@ -123,8 +123,10 @@ impl Connection {
         }
         let is_temporary = self.context.catalog().schema(schema).is_some_and(Schema::is_temporary);
         if !is_temporary && !matches!(table.contents, TableContents::Files { .. }) {
-            return Err(Error::unsupported("a table that outlasts its connection")
-                .with_hint("Use CREATE TEMPORARY TABLE, or CREATE EXTERNAL TABLE over files."));
+            self.context.notice(format!(
+                "table \"{}\" is held in memory, and ends with the server",
+                table.name.last()
+            ));
         }
         let (mut kind, mut rows) = (RelationKind::Table(Default::default()), None);
         let columns = match &table.contents {

@@ -127,6 +127,14 @@ fn unrecognized(name: &str) -> Error {
 }
 
 impl Settings {
+    /// What a query's values can depend on. Rows computed under other such settings are stale.
+    pub fn affecting_values(&self) -> impl std::hash::Hash + '_ {
+        let is_custom =
+            |name: &str| name.contains('.') && !DEFINITIONS.iter().any(|own| own.name == name);
+        let named = self.shown.iter().filter(|(name, _)| *name == "timezone" || is_custom(name));
+        (named.collect::<Vec<_>>(), &self.search_path, self.extra_float_digits.min(1))
+    }
+
     /// The defaults with `options` applied.
     pub fn new(user: &str, cores: usize, options: &[(String, String)]) -> Result<Self> {
         let mut settings = Self {

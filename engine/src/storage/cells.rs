@@ -18,6 +18,8 @@ use crate::postgres::input;
 const MAX_EXACT_SCALE: usize = 9;
 /// Decimal digits that tell any two floats apart.
 const FLOAT_DIGITS: usize = 17;
+const TYPOGRAPHIC_MINUS: char = '\u{2212}';
+pub const DECIMAL_OPTIONS: &str = "decimal => ',' or decimal => '.'";
 /// What people write for a missing value. They are NULL in any column that is not text.
 const NULL_WORDS: [&str; 6] = ["null", "na", "n/a", "#n/a", "\\n", "none"];
 
@@ -90,6 +92,11 @@ fn is_digits(text: &str) -> bool {
 
 /// Rewrites a value as PostgreSQL reads it, if it has this spelling.
 fn respell(cell: &str, spelling: Spelling) -> Option<Cow<'_, str>> {
+    if let Some(unsigned) = cell.strip_prefix(TYPOGRAPHIC_MINUS)
+        && !unsigned.starts_with(TYPOGRAPHIC_MINUS)
+    {
+        return Some(format!("-{}", respell(unsigned, spelling)?).into());
+    }
     match spelling {
         Spelling::Plain => Some(cell.into()),
         Spelling::GroupedNumber | Spelling::DecimalComma => {
@@ -254,6 +261,16 @@ impl Guess {
         matches!(self.numbers, [(_, None), (_, None), (_, Some(_))])
     }
 
+    /// Whether its numbers can only be read with a decimal point.
+    pub fn needs_decimal_point(&self) -> bool {
+        matches!(self.numbers, [_, (_, Some(_)), (_, None)])
+    }
+
+    /// Whether every point in its numbers could also be a mark between thousands.
+    pub fn may_have_grouping_points(&self) -> bool {
+        matches!(self.numbers, [(_, Some(plain)), _, (_, Some(_))] if plain.fraction > 0)
+    }
+
     /// The type, counting only spellings that PostgreSQL reads.
     pub fn plain_type(&self) -> Type {
         self.reading(None, None)
@@ -290,7 +307,7 @@ impl Guess {
             ([_, Some(found), Some(other)], _) if numbers.is_some() || found.ty == other.ty => {
                 Ok(found)
             }
-            ([_, Some(_), Some(_)], _) => Err("decimal => ',' or decimal => '.'"),
+            ([_, Some(_), Some(_)], _) => Err(DECIMAL_OPTIONS),
             (_, [Some(found), ..] | [_, Some(found), None] | [_, None, Some(found)]) => Ok(found),
             (_, [_, Some(day_first), Some(month_first)]) => match dates {
                 Some(spelling) => {

@@ -11,8 +11,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use firesteel_catalog::{Column, Error, Result, Type, error};
 use itertools::Itertools;
 
-use super::cells::{CellBuilder, Guess, Reading, Spelling};
-use super::dialect::{Dialect, is_blank, is_header_like};
+use super::cells::{CellBuilder, DECIMAL_OPTIONS, Guess, Reading, Spelling};
+use super::dialect::{Dialect, is_blank, is_header_like, is_total_like};
 use super::table::column_names;
 use super::{Options, Piece, RawBatches, Survey, add_row, io_error};
 use crate::exec::BATCH_ROWS;
@@ -24,7 +24,8 @@ pub const MAX_COLUMNS: usize = 1600;
 
 pub struct Layout {
     dialect: Dialect,
-    spellings: Vec<Spelling>,
+    /// For a column that can be read in two ways, the options that would choose one.
+    spellings: Vec<Result<Spelling, &'static str>>,
     /// Where the UTF-8 text starts in the file. A file in another encoding is read from its
     /// start, as its offsets are not those of its text.
     text_start: Option<u64>,
@@ -72,10 +73,40 @@ fn cells(record: &ByteRecord) -> Result<impl Iterator<Item = &str>> {
         )
         .with_hint("For example: read_csv('…', encoding => 'latin1').")
     };
-    let all = crate::postgres::input::utf8(record.as_slice()).map_err(|_| not_utf8())?;
+    if memchr::memchr(0, record.as_slice()).is_some() {
+        return Err(error!(CHARACTER_NOT_IN_REPERTOIRE, "the text has a zero byte")
+            .with_hint("If the file is UTF-16, give encoding => 'utf-16'."));
+    }
+    let all = str::from_utf8(record.as_slice()).map_err(|_| not_utf8())?;
     Ok((0..record.len()).map(move |position| {
         record.range(position).and_then(|range| all.get(range)).unwrap_or_default()
     }))
+}
+
+fn observe<'a>(dialect: &Dialect, guesses: &mut [Guess], cells: impl Iterator<Item = &'a str>) {
+    for (position, (guess, cell)) in guesses.iter_mut().zip(cells).enumerate() {
+        guess.observe(dialect.value(position, cell).unwrap_or_default());
+    }
+}
+
+/// How to read each column, given what the others show of the file's decimal mark.
+fn readings(dialect: &Dialect, guesses: &[Guess]) -> Vec<Result<Reading, &'static str>> {
+    let numbers = dialect
+        .numbers
+        .or(guesses.iter().any(Guess::needs_decimal_comma).then_some(Spelling::DecimalComma));
+    // Semicolons are the separator where the comma is the decimal mark.
+    let doubts_points = dialect.separator == b';'
+        && numbers.is_none()
+        && !guesses.iter().any(Guess::needs_decimal_point);
+    let reading = |guess: &Guess| match doubts_points && guess.may_have_grouping_points() {
+        true => Err(DECIMAL_OPTIONS),
+        false => guess.reading(numbers, dialect.dates),
+    };
+    guesses.iter().map(reading).collect()
+}
+
+fn two_readings(column: &str, options: &str) -> String {
+    format!("column \"{column}\" can be read in two ways: choose with {options}")
 }
 
 pub fn survey(path: &Path, options: &Options) -> Result<Survey> {
@@ -96,7 +127,9 @@ pub fn survey(path: &Path, options: &Options) -> Result<Survey> {
     let (mut reader, mut record) = (dialect.reader().from_reader(text), ByteRecord::new());
     let (mut titles, mut first) = (0, None::<(Vec<String>, bool, Piece)>);
     let (mut guesses, mut pieces, mut notices) = (Vec::new(), Vec::new(), Vec::new());
-    let mut last_start = 0;
+    let (mut last_start, mut total_start) = (0, None);
+    // A second row with no number or date is judged last, against the rows below it.
+    let mut second = None::<(Vec<String>, u64)>;
     while reader.read_byte_record(&mut record).map_err(csv_error)? {
         let (start, end) =
             (record.position().map_or(0, csv::Position::byte), reader.position().byte());
@@ -142,15 +175,33 @@ pub fn survey(path: &Path, options: &Options) -> Result<Survey> {
                 record.len()
             )));
         }
-        guesses
-            .iter_mut()
-            .zip(values)
-            .filter(|(_, cell)| *cell != dialect.null)
-            .for_each(|(guess, cell)| guess.observe(cell));
+        if pieces.is_empty() && is_header_like(&record) {
+            second = Some((values.map(str::to_owned).collect(), start));
+        } else {
+            observe(&dialect, &mut guesses, values);
+        }
+        total_start = is_total_like(&record).then_some(start);
         add_row(&mut pieces, start, end);
     }
     if dialect.ends_inside_quotes(open(path, encoding, text_start, last_start)?) {
         return Err(error!(BAD_FILE_FORMAT, "line {}: a quote is never closed", line(last_start)));
+    }
+
+    if let Some((row, start)) = second {
+        let text_columns =
+            |guesses: &[Guess]| guesses.iter().filter(|guess| guess.is_text()).count();
+        let (before, typed) = (
+            text_columns(&guesses),
+            guesses.iter().filter(|guess| guess.has_values() && !guess.is_text()).count(),
+        );
+        observe(&dialect, &mut guesses, row.iter().map(String::as_str));
+        if typed > 0 && text_columns(&guesses) > before {
+            notices.push(format!("line {} has text above numbers or dates, as a second header or a row of units would; it was read as data", line(start)));
+        }
+    }
+    if let Some(start) = total_start {
+        notices
+            .push(format!("line {} looks like a row of totals; it was read as data", line(start)));
     }
 
     let (mut names, looks_like_header, first_piece) = first.unwrap_or_default();
@@ -176,6 +227,11 @@ pub fn survey(path: &Path, options: &Options) -> Result<Survey> {
         guesses = with_first().collect();
         names.fill(String::new());
         pieces.insert(0, first_piece);
+    } else if names.last().is_some_and(|name| name.trim().is_empty())
+        && guesses.last().is_some_and(|guess| !guess.has_values())
+    {
+        // Each line ends with a separator.
+        names.pop();
     }
     if text_start.is_none()
         && let Some(&first) = pieces.first()
@@ -186,17 +242,14 @@ pub fn survey(path: &Path, options: &Options) -> Result<Survey> {
             ..first
         }];
     }
-    let numbers = dialect
-        .numbers
-        .or(guesses.iter().any(Guess::needs_decimal_comma).then_some(Spelling::DecimalComma));
     let (mut columns, mut spellings) = (Vec::new(), Vec::new());
-    for (name, guess) in column_names(&names).into_iter().zip(guesses) {
-        let reading = guess.reading(numbers, dialect.dates).unwrap_or_else(|option| {
-            notices.push(format!("column \"{name}\" can be read in two ways and was kept as text; choose with {option}"));
-            Reading { ty: Type::TEXT, spelling: Spelling::Plain }
-        });
-        columns.push(Column::new(name, if dialect.is_all_text { Type::TEXT } else { reading.ty }));
-        spellings.push(reading.spelling);
+    for (name, reading) in column_names(&names).into_iter().zip(readings(&dialect, &guesses)) {
+        if let Err(options) = reading {
+            notices.push(format!("{}; until then it is text", two_readings(&name, options)));
+        }
+        let ty = reading.ok().filter(|_| !dialect.is_all_text).map_or(Type::TEXT, |found| found.ty);
+        columns.push(Column::new(name, ty));
+        spellings.push(reading.map(|found| found.spelling));
     }
     Ok(Survey {
         columns,
@@ -221,10 +274,16 @@ pub fn read(
         offset,
     )?);
     let builder = |(own, column): &(usize, Column)| {
-        CellBuilder::new(Reading { ty: column.ty, spelling: layout.spellings[*own] })
+        let spelling = match layout.spellings[*own] {
+            Err(options) if !column.ty.is_string() => {
+                return Err(error!(BAD_FILE_FORMAT, "{}", two_readings(&column.name, options)));
+            }
+            known => known.unwrap_or_default(),
+        };
+        Ok(CellBuilder::new(Reading { ty: column.ty, spelling }))
     };
-    let (mut builders, mut record, null) =
-        (wanted.iter().map(builder).collect_vec(), ByteRecord::new(), layout.dialect.null.clone());
+    let mut builders: Vec<_> = wanted.iter().map(builder).try_collect()?;
+    let (mut record, dialect) = (ByteRecord::new(), layout.dialect.clone());
     let mut next_batch = move |count: usize| {
         for _ in 0..count {
             while reader.read_byte_record(&mut record).map_err(csv_error)? && is_blank(&record) {}
@@ -232,8 +291,7 @@ pub fn read(
                 let cell = record
                     .get(*own)
                     .ok_or_else(|| error!(BAD_FILE_FORMAT, "it changed while it was being read"))?;
-                builder
-                    .push(Some(crate::postgres::input::utf8(cell)?).filter(|cell| *cell != null))?;
+                builder.push(dialect.value(*own, crate::postgres::input::utf8(cell)?))?;
             }
         }
         let finish = |(builder, (_, column)): (&mut CellBuilder, &(usize, Column))| {

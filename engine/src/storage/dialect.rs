@@ -9,7 +9,7 @@ use super::Options;
 use super::cells::{Guess, Spelling};
 use crate::postgres::input::parse_bool;
 
-pub const OPTIONS: [&str; 10] = [
+pub const OPTIONS: [&str; 12] = [
     "header",
     "delimiter",
     "sep",
@@ -20,6 +20,8 @@ pub const OPTIONS: [&str; 10] = [
     "date_format",
     "null",
     "all_text",
+    "nullvalue",
+    "inferschema",
 ];
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// Rows that the layout is judged by.
@@ -35,8 +37,10 @@ pub struct Dialect {
     pub has_header: Option<bool>,
     pub numbers: Option<Spelling>,
     pub dates: Option<Spelling>,
-    pub null: String,
+    null: String,
     pub is_all_text: bool,
+    /// Whether a space follows each separator, and is no part of the value.
+    is_spaced: bool,
 }
 
 pub fn is_blank(record: &ByteRecord) -> bool {
@@ -84,8 +88,10 @@ impl Dialect {
             has_header: get("header").map(parse_bool).transpose()?,
             numbers: numbers.transpose()?,
             dates: dates.transpose()?,
-            null: get("null").unwrap_or_default().to_owned(),
-            is_all_text: get("all_text").map_or(Ok(false), parse_bool)?,
+            null: get("null").or(get("nullvalue")).unwrap_or_default().to_owned(),
+            is_all_text: get("all_text").map_or(Ok(false), parse_bool)?
+                || !get("inferschema").map_or(Ok(true), parse_bool)?,
+            is_spaced: false,
         })
     }
 
@@ -146,9 +152,22 @@ impl Dialect {
                 self.separator = b',';
             }
         }
-        if !options.contains_key("skip") {
-            self.title_rows = title_rows(&self.rows(sample));
+        let rows = self.rows(sample);
+        if !options.contains_key("skip") && self.has_header != Some(false) {
+            self.title_rows = title_rows(&rows);
         }
+        self.is_spaced = rows
+            .iter()
+            .skip(self.title_rows)
+            .flat_map(|row| row.iter().skip(1))
+            .all(|cell| cell.starts_with(b" "));
+    }
+
+    /// The value of the cell at `position` in its row, unless it is NULL.
+    pub fn value<'a>(&self, position: usize, cell: &'a str) -> Option<&'a str> {
+        let cell =
+            cell.strip_prefix(' ').filter(|_| self.is_spaced && position > 0).unwrap_or(cell);
+        (cell != self.null).then_some(cell)
     }
 }
 
@@ -171,6 +190,15 @@ pub fn is_header_like(row: &ByteRecord) -> bool {
         guess.is_text() || !guess.has_values()
     };
     row.iter().all(is_name)
+}
+
+/// Whether a row is labelled as a sum of the others.
+pub fn is_total_like(row: &ByteRecord) -> bool {
+    const LABELS: [&str; 6] = ["total", "totals", "grand total", "sum", "summe", "gesamt"];
+    let label =
+        row.iter().map(<[u8]>::trim_ascii).find(|cell| !cell.is_empty()).unwrap_or_default();
+    let label = label.strip_suffix(b":").unwrap_or(label);
+    LABELS.iter().any(|known| label.eq_ignore_ascii_case(known.as_bytes()))
 }
 
 /// Leading rows that fill few of the columns are a title, if a header follows them.

@@ -98,8 +98,7 @@ impl FileIndex {
         if let Some(option) = source.options.keys().find(|option| !known.contains(&option.as_str()))
         {
             return Err(Error::unsupported(format_args!(
-                "the option \"{option}\" for {:?} files",
-                source.format
+                "the option \"{option}\" for this format"
             )));
         }
         let surveyed = listing::list(source)?

@@ -188,24 +188,32 @@ impl FileTable {
             ),
             None => common_columns(source, &files)?,
         };
-        let is_by_position = declared.is_some() && source.format == FileFormat::Csv;
+        let may_be_by_position = declared.is_some() && source.format == FileFormat::Csv;
         let map = |(survey, listed): (Arc<Survey>, ListedFile)| {
-            let origin = |(position, column): (usize, &Column)| {
+            let in_folder = |column: &Column| {
+                listed
+                    .folder_values
+                    .iter()
+                    .find(|(name, _)| name.eq_ignore_ascii_case(&column.name))
+            };
+            let in_file_only =
+                columns.iter().filter(|column| in_folder(column).is_none()).collect_vec();
+            let is_by_position = may_be_by_position
+                && !in_file_only.iter().all(|wanted| {
+                    survey.columns.iter().any(|own| own.name.eq_ignore_ascii_case(&wanted.name))
+                });
+            let origin = |column: &Column| {
                 let named = |is_match: fn(&str, &str) -> bool| {
                     survey.columns.iter().position(|own| is_match(&own.name, &column.name))
                 };
-                let has_all_names = columns.iter().all(|wanted| {
-                    survey.columns.iter().any(|own| own.name.eq_ignore_ascii_case(&wanted.name))
-                });
-                let own = match is_by_position && !has_all_names {
-                    true => (position < survey.columns.len()).then_some(position),
+                let own = match is_by_position {
+                    true => in_file_only
+                        .iter()
+                        .take(survey.columns.len())
+                        .position(|own| own.name == column.name),
                     false => named(|a, b| a == b).or_else(|| named(str::eq_ignore_ascii_case)),
                 };
-                let folder = listed
-                    .folder_values
-                    .iter()
-                    .find(|(name, _)| name.eq_ignore_ascii_case(&column.name));
-                match (own, folder) {
+                match (own, in_folder(column)) {
                     (Some(own), _)
                         if source.format == FileFormat::Parquet
                             && coercion(survey.columns[own].ty, column.ty).is_none() =>
@@ -234,7 +242,6 @@ impl FileTable {
             };
             let origins = columns
                 .iter()
-                .enumerate()
                 .map(origin)
                 .collect::<Result<_>>()
                 .map_err(|error| in_file(error, &listed.version.path))?;

@@ -78,3 +78,15 @@ async fn a_connection_takes_its_cached_temporary_tables_with_it() {
     }
     assert_eq!(value(&staying, &format!("{fill}; SELECT count(*) FROM system.cache")).await, "1");
 }
+
+#[tokio::test]
+async fn a_cached_view_answers_under_the_settings_of_its_reader() {
+    let server = Server::start(&[]);
+    let (first, second) = (server.connect().await, server.connect().await);
+    value(&first, "SET app.tenant = 'a'; CREATE VIEW v AS SELECT timestamptz '2031-01-01 23:00+00'::date AS day, current_setting('app.tenant'); CACHE TABLE v").await;
+    value(&second, "SET app.tenant = 'b'").await;
+    assert_eq!(value(&second, "SELECT * FROM v").await, "2031-01-01|b");
+    value(&second, "SET TIME ZONE 'Asia/Tokyo'").await;
+    assert_eq!(value(&second, "SELECT * FROM v").await, "2031-01-02|b");
+    assert_eq!(value(&first, "SELECT * FROM v").await, "2031-01-01|a");
+}

@@ -9,6 +9,7 @@ use arrow::datatypes::{Field, Int8Type, Int32Type};
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 
+use crate::psql::psql;
 use crate::server::{PASSWORD, Server, counter, failure, rows, value};
 
 pub fn write_parquet(path: &Path, row_group_rows: usize, columns: Vec<(&str, ArrayRef)>) {
@@ -215,7 +216,9 @@ async fn text_files_as_people_save_them_read_like_clean_ones() {
             .encode_utf16()
             .flat_map(u16::to_le_bytes)
             .collect();
-    let spellings: [(&str, &[u8]); 11] = [
+    let spellings: [(&str, &[u8]); 13] = [
+        ("csv", b"town,day,sum,\nBern,2031-05-14,1200.50,\nGraz,2031-06-02,8.25,\n"),
+        ("csv", b"day, town, sum\n2031-05-14, Bern, 1200.50\n2031-06-02, Graz, 8.25\n"),
         ("csv", b"town,day,sum\nBern,2031-05-14,1200.50\nGraz,2031-06-02,8.25"),
         ("csv", b"\xef\xbb\xbfTOWN, Day ,Sum\r\n\r\nBern,2031/05/14, 1200.50\r\n,,\r\nGraz,2031/06/02,8.25\r\n"),
         ("csv", b"Takings\n\ntown;day;sum\nBern;14.05.2031;1.200,50\nGraz;02.06.2031;8,25\n"),
@@ -247,7 +250,13 @@ async fn what_is_ambiguous_in_a_text_file_is_never_guessed() {
     let server = Server::start(&[]);
     let client = server.connect().await;
     let late_text = format!("a\n{}x\n", "1\n".repeat(100_000));
-    let cases: [(&[u8], &str, &str); 11] = [
+    let cases: [(&[u8], &str, &str); 17] = [
+        (b"a;b\n1.234;x\n", "", "text|1.234"),
+        (b"a;b\n1.234;1.5\n", "", "numeric|1.234"),
+        (b"a;b\n1.234;1,5\n", "", "bigint|1234"),
+        ("a\n\u{2212}1.5\n".as_bytes(), "", "numeric|-1.5"),
+        (b"alice,,\nbob,x,y\n", ", header => false", "text|alice"),
+        (b"a\n-\n7\n", ", nullValue => '-', inferSchema => true", "bigint|NULL"),
         (b"a\n01/02/2031\n", "", "text|01/02/2031"),
         (b"a\n01/02/2031\n", ", date_format => 'DMY'", "date|2031-02-01"),
         (b"a;b\n1,234;x\n", "", "text|1,234"),
@@ -277,5 +286,42 @@ async fn what_is_ambiguous_in_a_text_file_is_never_guessed() {
         let (_, message) =
             failure(&client, &format!("SELECT * FROM read_{format}('bad{number}')")).await;
         assert!(message.contains(&format!("bad{number}")) && message.contains(cause), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn declared_columns_are_never_read_by_a_guess() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    fs::write(server.path("days.csv"), "day\n01/02/2031\n").unwrap();
+    value(&client, "CREATE EXTERNAL TABLE days (day date) STORED AS CSV LOCATION 'days.csv'").await;
+    assert!(failure(&client, "SELECT * FROM days").await.1.contains("date_format"));
+
+    fs::create_dir_all(server.path("sales/year=2031")).unwrap();
+    fs::write(server.path("sales/year=2031/a.csv"), "id,amount,extra\n1,20,9\n").unwrap();
+    for (name, columns, expected) in [
+        ("by_name", "amount int, id int, year int", "20|1|2031"),
+        ("by_position", "year int, a int, b int", "2031|1|20"),
+    ] {
+        let create =
+            format!("CREATE EXTERNAL TABLE {name} ({columns}) STORED AS CSV LOCATION 'sales'");
+        value(&client, &create).await;
+        assert_eq!(value(&client, &format!("SELECT * FROM {name}")).await, expected);
+    }
+}
+
+#[test]
+fn rows_that_may_not_be_data_get_a_notice() {
+    let server = Server::start(&[]);
+    for (text, notice) in [
+        ("town,sum\nBern,1\nGraz,2\nTotal,3\n", "line 4 looks like a row of totals"),
+        ("town,sum\n,EUR\nBern,1\nGraz,2\n", "line 2 has text above numbers"),
+    ] {
+        fs::write(server.path("a.csv"), text).unwrap();
+        // Notices go to standard error, which is returned only after a failure.
+        let shown =
+            psql(&server, &[("PGPASSWORD", PASSWORD)], "SELECT * FROM read_csv('a.csv'); stop;")
+                .unwrap_err();
+        assert!(shown.contains(notice), "{shown}");
     }
 }
