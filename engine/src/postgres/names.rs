@@ -14,6 +14,8 @@ pub const CATALOG_SCHEMA: &str = "pg_catalog";
 pub const CATALOG_SCHEMA_OID: Oid = 11;
 /// The OID that PostgreSQL gives to its first superuser.
 pub const SUPERUSER_OID: Oid = 10;
+/// The number by which PostgreSQL's catalog knows UTF-8.
+pub const UTF8_ENCODING: i32 = 6;
 
 /// Words that can never be a name without quotes.
 pub const RESERVED_WORDS: &str = "all analyse analyze and any array as asc asymmetric both case \
@@ -161,6 +163,22 @@ impl<'a> Resolver<'a> {
         })
     }
 
+    /// All schemas but the temporary ones of other connections.
+    pub fn accessible_schemas(&self) -> impl Iterator<Item = &Schema> {
+        self.catalog.schemas().filter(|schema| !self.is_private_to_another(schema.oid))
+    }
+
+    pub fn accessible_relations(&self) -> impl Iterator<Item = (&Schema, &Relation)> {
+        self.accessible_schemas().flat_map(move |schema| {
+            let relations = schema.relation_oids().filter_map(|oid| self.catalog.relation(oid));
+            relations.map(move |relation| (schema, relation.as_ref()))
+        })
+    }
+
+    pub fn accessible_relation(&self, oid: Oid) -> Option<&Arc<Relation>> {
+        self.catalog.relation(oid).filter(|found| !self.is_private_to_another(found.schema))
+    }
+
     /// Whether the bare name of `relation` finds it.
     pub fn is_visible(&self, relation: &Relation) -> bool {
         let found = self.relation(std::slice::from_ref(&relation.name));
@@ -182,7 +200,9 @@ pub fn name_of(base: Base, oid: Oid, context: &Context) -> String {
     let resolver = Resolver::new(context);
     let name = match base {
         _ if oid == 0 => Some("-".to_owned()),
-        Base::RegClass => resolver.catalog.relation(oid).map(|found| resolver.relation_name(found)),
+        Base::RegClass => {
+            resolver.accessible_relation(oid).map(|found| resolver.relation_name(found))
+        }
         Base::RegNamespace => {
             resolver.catalog.schema(oid).map(|found| quote_identifier(&found.name).into())
         }

@@ -1,6 +1,7 @@
 //! Tests of the real binary, through real clients.
 
 mod cache;
+mod describe;
 mod fast_paths;
 mod files;
 mod limits;

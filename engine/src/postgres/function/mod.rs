@@ -4,8 +4,10 @@ pub mod arithmetic;
 mod arrays;
 mod binary;
 mod call;
+mod catalog;
 mod date_fields;
 mod dates;
+mod formatting;
 pub mod internal;
 mod jsons;
 mod like;
@@ -51,6 +53,8 @@ pub enum Shape {
     SetOfArrays,
     /// Rows of two columns with these names. One has the element type of the result.
     SetOfPairs([(&'static str, Option<Type>); 2]),
+    /// Rows of these columns.
+    SetOfRows(&'static [(&'static str, Type)]),
 }
 
 impl Shape {
@@ -63,6 +67,7 @@ impl Shape {
             Self::SetOfPairs(pair) => {
                 pair.map(|(name, ty)| (name, ty.unwrap_or(result.element()))).into()
             }
+            Self::SetOfRows(columns) => columns.into(),
         }
     }
 
@@ -71,7 +76,7 @@ impl Shape {
         let row = match self {
             Self::Value | Self::Set | Self::NamedSet(_) => return result.arrow(),
             Self::SetOfArrays => result.arrow(),
-            Self::SetOfPairs(_) => {
+            Self::SetOfPairs(_) | Self::SetOfRows(_) => {
                 DataType::Struct(self.columns(result).into_iter().map(field).collect())
             }
         };
@@ -176,8 +181,10 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let families = [
         arrays::register,
         binary::register,
+        catalog::register,
         date_fields::register,
         dates::register,
+        formatting::register,
         jsons::register,
         math::register,
         numeric_math::register,
@@ -200,6 +207,8 @@ pub fn overloads(name: &str) -> &'static [Function] {
 pub struct Procedure {
     pub oid: Oid,
     pub name: String,
+    /// Absent for a type's input and output functions, which SQL cannot call.
+    pub function: Option<&'static Function>,
 }
 
 /// The name of a type's `in`, `out`, `recv` or `send` function, by which drivers know its kind.
@@ -226,8 +235,11 @@ pub fn procedures() -> &'static [Procedure] {
             .values()
             .flatten()
             .filter(|found| found.name.starts_with(char::is_alphabetic));
-        let all = io.chain(named.map(|function| function.name.to_owned()));
-        all.zip(FIRST_OID..).map(|(name, oid)| Procedure { oid, name }).collect()
+        let all = io
+            .map(|name| (name, None))
+            .chain(named.map(|function| (function.name.to_owned(), Some(function))));
+        let procedure = |((name, function), oid)| Procedure { oid, name, function };
+        all.zip(FIRST_OID..).map(procedure).collect()
     });
     &PROCEDURES
 }

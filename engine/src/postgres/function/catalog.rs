@@ -1,0 +1,206 @@
+//! Functions that tell about the objects in the catalog.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StructArray};
+use arrow::datatypes::Field;
+use firesteel_catalog::{Base, Oid, Result, Type, bail};
+use sqlparser::ast::{SelectItem, SetExpr};
+
+use super::{Call, Registry, Setup, Shape, procedures, scalar};
+use crate::parse::parse_query;
+use crate::postgres::context::Context;
+use crate::postgres::names::{
+    COLUMN_NAME_WORDS, FUNCTION_NAME_WORDS, RESERVED_WORDS, Resolver, SUPERUSER_OID, UTF8_ENCODING,
+    oid_of,
+};
+use crate::postgres::value::{ListShape, Name, build, collect};
+
+const KEYWORD_COLUMNS: &[(&str, Type)] = &[
+    ("word", Type::TEXT),
+    ("catcode", Type::CHAR),
+    ("barelabel", Type::BOOL),
+    ("catdesc", Type::TEXT),
+    ("baredesc", Type::TEXT),
+];
+
+impl<'a> Setup<'a> for Resolver<'a> {
+    fn new(call: &Call<'a>) -> Self {
+        Resolver::new(call.context)
+    }
+}
+
+pub fn register(r: &mut Registry) {
+    scalar!(r, "pg_table_is_visible", resolver as Resolver, |oid: u32| -> Option<bool> {
+        resolver.accessible_relation(oid).map(|relation| resolver.is_visible(relation))
+    });
+    // Every type and function is in `pg_catalog`, which is always searched.
+    scalar!(r, "pg_type_is_visible", |oid: u32| -> Option<bool> {
+        Type::from_oid(oid).map(|_| true)
+    });
+    scalar!(r, "pg_function_is_visible", |oid: u32| -> Option<bool> {
+        procedures().iter().any(|found| found.oid == oid).then_some(true)
+    });
+    scalar!(r, "pg_my_temp_schema", resolver as Resolver, || -> u32 {
+        resolver.schema("pg_temp").map_or(0, |schema| schema.oid)
+    });
+    scalar!(r, "pg_is_other_temp_schema", resolver as Resolver, |oid: u32| -> bool {
+        resolver.is_private_to_another(oid)
+    });
+    scalar!(r, "pg_get_userbyid", context as &Context, |oid: u32| -> Name<String> {
+        Name(match oid {
+            SUPERUSER_OID => context.identity.user.clone(),
+            _ => format!("unknown (OID={oid})"),
+        })
+    });
+    scalar!(r, "pg_encoding_to_char", |encoding: i32| -> Name<&str> {
+        Name(if encoding == UTF8_ENCODING { "UTF8" } else { "" })
+    });
+    r.fixed("pg_get_keywords", &[], Type::of(Base::Record).array(), keywords).shape =
+        Shape::SetOfRows(KEYWORD_COLUMNS);
+    register_definitions(r);
+    register_absent_objects(r);
+    register_privileges(r);
+}
+
+/// Views and defaults are kept as SQL, so there is nothing to turn back into it, or to lay out.
+fn register_definitions(r: &mut Registry) {
+    for layout in [&[][..], &[Type::BOOL]] {
+        r.fixed("pg_get_expr", &[&[Type::TEXT, Type::OID], layout].concat(), Type::TEXT, |call| {
+            let (sql, relations) = (call.reader::<&str>(0)?, call.reader::<u32>(1)?);
+            build(call.rows, |row| Ok(relations.get(row).and(sql.get(row))))
+        });
+        for view in [Type::OID, Type::TEXT] {
+            r.fixed("pg_get_viewdef", &[&[view], layout].concat(), Type::TEXT, |call| {
+                let resolver = Resolver::new(call.context);
+                build(call.rows, |row| {
+                    let oid = object(call, 0, row, Base::RegClass)?;
+                    let relation = oid.and_then(|oid| resolver.accessible_relation(oid));
+                    Ok(relation.and_then(|found| found.view()).map(|view| view.sql.as_str()))
+                })
+            });
+        }
+    }
+}
+
+/// These give NULL for an object that does not exist, and none of these kinds can be created.
+fn register_absent_objects(r: &mut Registry) {
+    let lookups: [(&str, &[Type]); 10] = [
+        ("col_description", &[Type::OID, Type::INT4]),
+        ("obj_description", &[Type::OID]),
+        ("obj_description", &[Type::OID, Type::NAME]),
+        ("shobj_description", &[Type::OID, Type::NAME]),
+        ("pg_get_constraintdef", &[Type::OID]),
+        ("pg_get_constraintdef", &[Type::OID, Type::BOOL]),
+        ("pg_get_indexdef", &[Type::OID]),
+        ("pg_get_indexdef", &[Type::OID, Type::INT4, Type::BOOL]),
+        ("pg_get_partkeydef", &[Type::OID]),
+        ("pg_get_statisticsobjdef_columns", &[Type::OID]),
+    ];
+    for (name, parameters) in lookups {
+        r.fixed(name, parameters, Type::TEXT, |call| build::<&str>(call.rows, |_| Ok(None)));
+    }
+    r.fixed("pg_relation_is_publishable", &[Type::of(Base::RegClass)], Type::BOOL, |call| {
+        let (resolver, oids) = (Resolver::new(call.context), call.reader::<u32>(0)?);
+        build(call.rows, |row| {
+            Ok(oids.get(row).and_then(|oid| resolver.accessible_relation(oid)).map(|_| false))
+        })
+    });
+}
+
+fn register_privileges(r: &mut Registry) {
+    const ON_TABLES: &str = "select insert update delete truncate references trigger";
+    const ON_COLUMNS: &str = "select insert update references";
+    for role in [&[][..], &[Type::NAME], &[Type::OID]] {
+        for object in [Type::TEXT, Type::OID] {
+            let parameters = [role, &[object, Type::TEXT]].concat();
+            r.fixed("has_table_privilege", &parameters, Type::BOOL, |call| {
+                has_privilege(call, Base::RegClass, ON_TABLES)
+            });
+            r.fixed("has_any_column_privilege", &parameters, Type::BOOL, |call| {
+                has_privilege(call, Base::RegClass, ON_COLUMNS)
+            });
+            r.fixed("has_schema_privilege", &parameters, Type::BOOL, |call| {
+                has_privilege(call, Base::RegNamespace, "create usage")
+            });
+        }
+    }
+}
+
+/// An argument that gives an object by OID or by name. `kind` is the `reg*` type for it.
+fn object(call: &Call, position: usize, row: usize, kind: Base) -> Result<Option<Oid>> {
+    if call.types.get(position).is_some_and(|ty| ty.is_oid()) {
+        return Ok(call.reader::<u32>(position)?.get(row));
+    }
+    let name = call.reader::<&str>(position)?.get(row);
+    name.map(|name| match kind {
+        // Only the name of a relation is read as SQL. The others are taken as they are.
+        Base::RegClass => oid_of(kind, name, call.context),
+        _ => oid_of(kind, &format!("\"{}\"", name.replace('"', "\"\"")), call.context),
+    })
+    .transpose()
+}
+
+/// The only role is a superuser, who has every privilege on whatever exists.
+fn has_privilege(call: &Call, kind: Base, known: &str) -> Result<ArrayRef> {
+    let resolver = Resolver::new(call.context);
+    let names_role = call.arguments.len() == 3;
+    let position = usize::from(names_role);
+    let privileges = call.reader::<&str>(position + 1)?;
+    build(call.rows, |row| {
+        let role =
+            if names_role { object(call, 0, row, Base::RegRole)? } else { Some(SUPERUSER_OID) };
+        let (Some(role), Some(oid), Some(privileges)) =
+            (role, object(call, position, row, kind)?, privileges.get(row))
+        else {
+            return Ok(None);
+        };
+        for privilege in privileges.split(',').map(str::trim) {
+            let folded = privilege.to_ascii_lowercase();
+            let bare = folded.strip_suffix(" with grant option").unwrap_or(&folded);
+            if !known.split(' ').any(|name| name == bare) {
+                bail!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{privilege}\"");
+            }
+        }
+        let exists = match kind {
+            Base::RegClass => resolver.accessible_relation(oid).is_some(),
+            _ => resolver.accessible_schemas().any(|schema| schema.oid == oid),
+        };
+        Ok(exists.then_some(role == SUPERUSER_OID))
+    })
+}
+
+/// Whether `word` can name an output column without AS.
+fn is_bare_label(word: &str) -> bool {
+    parse_query(&format!("SELECT 1 {word}")).is_ok_and(|query| {
+        matches!(query.body.as_ref(), SetExpr::Select(select)
+            if matches!(select.projection[..], [SelectItem::ExprWithAlias { .. }]))
+    })
+}
+
+/// The words that need quotes somewhere. Those that are free to use as any name are left out.
+fn keywords(call: &Call) -> Result<ArrayRef> {
+    let categories = [
+        (RESERVED_WORDS, "R", "reserved"),
+        (FUNCTION_NAME_WORDS, "T", "reserved (can be function or type name)"),
+        (COLUMN_NAME_WORDS, "C", "unreserved (cannot be function or type name)"),
+    ];
+    let mut words = Vec::new();
+    for (list, code, description) in categories {
+        words.extend(list.split(' ').map(|word| (word, code, is_bare_label(word), description)));
+    }
+    words.sort_unstable();
+    let mut shape = ListShape::new(call.rows);
+    (0..call.rows).try_for_each(|_| shape.push(Some(words.len())))?;
+    let rows = || (0..call.rows).flat_map(|_| words.iter().copied());
+    let label_rule = |is_bare| if is_bare { "can be bare label" } else { "requires AS" };
+    let columns = vec![
+        collect(rows().map(|(word, ..)| Some(word)))?,
+        collect(rows().map(|(_, code, ..)| Some(code)))?,
+        collect(rows().map(|(_, _, is_bare, _)| Some(is_bare)))?,
+        collect(rows().map(|(.., description)| Some(description)))?,
+        collect(rows().map(|(_, _, is_bare, _)| Some(label_rule(is_bare))))?,
+    ];
+    let fields = KEYWORD_COLUMNS.iter().map(|(name, ty)| Field::new(*name, ty.arrow(), true));
+    shape.finish(Arc::new(StructArray::try_new(fields.collect(), columns, None)?))
+}

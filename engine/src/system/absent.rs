@@ -1,0 +1,114 @@
+//! The tables of `pg_catalog` for kinds of object that cannot be created here. Clients join to
+//! them, and rightly find nothing. A table moves out of this file when its feature arrives.
+
+use super::table::SystemTable;
+
+pub const TABLES: &[SystemTable] = &[
+    SystemTable::empty(2601, "pg_am", r#"oid oid, amname name, amhandler regproc, amtype "char""#),
+    SystemTable::empty(
+        1261,
+        "pg_auth_members",
+        "oid oid, roleid oid, member oid, grantor oid, admin_option bool, inherit_option bool,
+        set_option bool",
+    ),
+    SystemTable::empty(
+        2606,
+        "pg_constraint",
+        r#"oid oid, conname name, connamespace oid, contype "char", condeferrable bool,
+        condeferred bool, convalidated bool, conrelid oid, contypid oid, conindid oid,
+        conparentid oid, confrelid oid, confupdtype "char", confdeltype "char",
+        confmatchtype "char", conislocal bool, coninhcount int2, connoinherit bool,
+        conkey int2[], confkey int2[], conpfeqop oid[], conppeqop oid[], conffeqop oid[],
+        confdelsetcols int2[], conexclop oid[], conbin text"#,
+    ),
+    SystemTable::empty(
+        2609,
+        "pg_description",
+        "objoid oid, classoid oid, objsubid int4, description text",
+    ),
+    SystemTable::empty(
+        3501,
+        "pg_enum",
+        "oid oid, enumtypid oid, enumsortorder float4, enumlabel name",
+    ),
+    SystemTable::empty(
+        3079,
+        "pg_extension",
+        "oid oid, extname name, extowner oid, extnamespace oid, extrelocatable bool,
+        extversion text, extconfig oid[], extcondition text[]",
+    ),
+    SystemTable::empty(
+        2610,
+        "pg_index",
+        "indexrelid oid, indrelid oid, indnatts int2, indnkeyatts int2, indisunique bool,
+        indnullsnotdistinct bool, indisprimary bool, indisexclusion bool, indimmediate bool,
+        indisclustered bool, indisvalid bool, indcheckxmin bool, indisready bool,
+        indislive bool, indisreplident bool, indkey int2[], indcollation oid[],
+        indclass oid[], indoption int2[], indexprs text, indpred text",
+    ),
+    SystemTable::empty(
+        12_043,
+        "pg_indexes",
+        "schemaname name, tablename name, indexname name, tablespace name, indexdef text",
+    ),
+    SystemTable::empty(
+        2611,
+        "pg_inherits",
+        "inhrelid oid, inhparent oid, inhseqno int4, inhdetachpending bool",
+    ),
+    SystemTable::empty(
+        12_038,
+        "pg_matviews",
+        "schemaname name, matviewname name, matviewowner name, tablespace name,
+        hasindexes bool, ispopulated bool, definition text",
+    ),
+    SystemTable::empty(
+        3256,
+        "pg_policy",
+        r#"oid oid, polname name, polrelid oid, polcmd "char", polpermissive bool,
+        polroles oid[], polqual text, polwithcheck text"#,
+    ),
+    SystemTable::empty(
+        6104,
+        "pg_publication",
+        "oid oid, pubname name, pubowner oid, puballtables bool, pubinsert bool,
+        pubupdate bool, pubdelete bool, pubtruncate bool, pubviaroot bool",
+    ),
+    SystemTable::empty(6237, "pg_publication_namespace", "oid oid, pnpubid oid, pnnspid oid"),
+    SystemTable::empty(
+        6106,
+        "pg_publication_rel",
+        "oid oid, prpubid oid, prrelid oid, prqual text, prattrs int2[]",
+    ),
+    SystemTable::empty(
+        3541,
+        "pg_range",
+        "rngtypid oid, rngsubtype oid, rngmultitypid oid, rngcollation oid, rngsubopc oid,
+        rngcanonical regproc, rngsubdiff regproc",
+    ),
+    SystemTable::empty(
+        2224,
+        "pg_sequence",
+        "seqrelid oid, seqtypid oid, seqstart int8, seqincrement int8, seqmax int8,
+        seqmin int8, seqcache int8, seqcycle bool",
+    ),
+    SystemTable::empty(
+        3381,
+        "pg_statistic_ext",
+        r#"oid oid, stxrelid oid, stxname name, stxnamespace oid, stxowner oid,
+        stxstattarget int4, stxkeys int2[], stxkind "char"[], stxexprs text"#,
+    ),
+    SystemTable::empty(
+        1213,
+        "pg_tablespace",
+        "oid oid, spcname name, spcowner oid, spcacl text[], spcoptions text[]",
+    ),
+    SystemTable::empty(
+        2620,
+        "pg_trigger",
+        r#"oid oid, tgrelid oid, tgparentid oid, tgname name, tgfoid oid, tgtype int2,
+        tgenabled "char", tgisinternal bool, tgconstrrelid oid, tgconstrindid oid,
+        tgconstraint oid, tgdeferrable bool, tginitdeferred bool, tgnargs int2, tgattr int2[],
+        tgargs bytea, tgqual text, tgoldtable name, tgnewtable name"#,
+    ),
+];
