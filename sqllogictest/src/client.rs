@@ -1,13 +1,20 @@
 //! A connection, as the sqllogictest crate wants one. Values are the server's own text.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType};
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use crate::Settings;
+use crate::{Settings, corpus};
+
+/// How to print each column of the next query. Without one, a value is left as it is.
+pub type Formats = Arc<Mutex<Vec<DefaultColumnType>>>;
 
 pub struct Client {
     connection: tokio_postgres::Client,
     caches_tables: bool,
+    formats: Formats,
 }
 
 /// Shows the server's message, which the driver's own error keeps in its source.
@@ -26,8 +33,16 @@ impl std::fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+impl Error {
+    pub fn state(&self) -> Option<&str> {
+        self.0.code().map(|state| state.code())
+    }
+}
+
 impl Client {
-    pub async fn connect(url: &str, settings: &Settings) -> Result<Self, Error> {
+    pub const LABEL: &str = "postgresql";
+
+    pub async fn connect(url: &str, settings: &Settings, formats: Formats) -> Result<Self, Error> {
         let mut config: tokio_postgres::Config = url.parse().map_err(Error)?;
         let options =
             settings.settings.iter().map(|setting| format!(" -c {}", setting.replace(' ', "\\ ")));
@@ -36,7 +51,7 @@ impl Client {
         );
         let (connection, driver) = config.connect(NoTls).await.map_err(Error)?;
         tokio::spawn(driver);
-        Ok(Self { connection, caches_tables: settings.cache_tables })
+        Ok(Self { connection, caches_tables: settings.cache_tables, formats })
     }
 }
 
@@ -58,10 +73,12 @@ impl AsyncDB for Client {
 
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
         let (mut width, mut rows, mut count) = (None, Vec::new(), 0);
-        let show = |value: Option<&str>| match value {
-            None => "NULL".to_owned(),
-            Some("") => "(empty)".to_owned(),
-            Some(text) => text.to_owned(),
+        let formats = self.formats.lock().clone();
+        let show = |column: usize, value: Option<&str>| match (value, formats.get(column)) {
+            (None, _) => "NULL".to_owned(),
+            (Some(""), _) => "(empty)".to_owned(),
+            (Some(text), Some(format)) => corpus::format_value(text, format),
+            (Some(text), None) => text.to_owned(),
         };
         for message in self.connection.simple_query(sql).await.map_err(Error)? {
             match message {
@@ -69,7 +86,7 @@ impl AsyncDB for Client {
                     (width, rows) = (Some(columns.len()), Vec::new())
                 }
                 SimpleQueryMessage::Row(row) => {
-                    rows.push((0..row.len()).map(|column| show(row.get(column))).collect())
+                    rows.push((0..row.len()).map(|column| show(column, row.get(column))).collect())
                 }
                 SimpleQueryMessage::CommandComplete(affected) => count = affected,
                 _ => {}
@@ -87,7 +104,7 @@ impl AsyncDB for Client {
     async fn shutdown(&mut self) {}
 
     fn engine_name(&self) -> &str {
-        "postgresql"
+        Self::LABEL
     }
 
     async fn sleep(duration: std::time::Duration) {
@@ -95,6 +112,6 @@ impl AsyncDB for Client {
     }
 
     fn error_sql_state(error: &Error) -> Option<String> {
-        error.0.code().map(|state| state.code().to_owned())
+        error.state().map(str::to_owned)
     }
 }

@@ -1,15 +1,17 @@
 //! Runs sqllogictest files over the PostgreSQL protocol, on Firesteel or any other server.
 
 mod client;
+mod complete;
+mod corpus;
 mod files;
+mod script;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
-use client::Client;
+use anyhow::{Result, bail, ensure};
 pub use files::find_files;
 use firesteel::{Options, Server};
-use sqllogictest::{Runner, default_column_validator, default_normalizer, default_validator};
+use script::Script;
 
 /// How to run a file.
 #[derive(clap::Args, Clone, Default)]
@@ -21,6 +23,10 @@ pub struct Settings {
     /// Rewrite the files with the server's answers.
     #[arg(long)]
     pub complete: bool,
+
+    /// Go on after failures, and report those of records that pass on this other server.
+    #[arg(long, value_name = "URL", conflicts_with = "complete")]
+    pub compare: Option<String>,
 
     /// A setting for every connection.
     #[arg(long = "set", value_name = "NAME=VALUE")]
@@ -39,7 +45,7 @@ pub struct Settings {
     pub colors: bool,
 }
 
-/// Runs one file on a runtime of its own. The error shows the first record that failed.
+/// Runs one file on a runtime of its own. The error shows the records that failed.
 pub fn run_file(path: &Path, settings: &Settings) -> Result<()> {
     const STACK_BYTES: usize = 64 << 20;
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -64,28 +70,23 @@ pub fn run_file(path: &Path, settings: &Settings) -> Result<()> {
             url
         }
     };
-    let mut runner = Runner::new(|| Client::connect(&url, settings));
-    settings.labels.iter().for_each(|label| runner.add_label(label));
-    let folder = std::path::absolute(path)?
-        .parent()
-        .context("a test file has no folder")?
-        .display()
-        .to_string();
-    runner.set_var("HERE".to_owned(), folder);
-    runtime.block_on(async {
-        if settings.complete {
-            let updated = runner.update_test_file(
-                path,
-                " ",
-                default_validator,
-                default_normalizer,
-                default_column_validator,
-            );
-            return updated.await.map_err(|error| anyhow!("{error}"));
-        }
-        runner
-            .run_file_async(path)
-            .await
-            .map_err(|error| anyhow!("{}", error.display(settings.colors)))
-    })
+    runtime.block_on(run_on(path, &url, settings))
+}
+
+async fn run_on(path: &Path, url: &str, settings: &Settings) -> Result<()> {
+    let mut script = Script::open(path, url, settings)?;
+    if settings.complete {
+        ensure!(!corpus::is_corpus_file(path), "files of SQLite's corpus are not rewritten");
+        return Ok(std::fs::write(path, complete::completed(&mut script).await)?);
+    }
+    let mut failures = script.run(if settings.compare.is_some() { usize::MAX } else { 1 }).await?;
+    if let Some(other) = settings.compare.as_ref().filter(|_| !failures.is_empty()) {
+        let plain = Settings { labels: settings.labels.clone(), ..Settings::default() };
+        let theirs = Script::open(path, other, &plain)?.run(usize::MAX).await?;
+        failures.retain(|position, _| !theirs.contains_key(position));
+    }
+    if failures.is_empty() {
+        return Ok(());
+    }
+    bail!("{}", failures.into_values().collect::<Vec<_>>().join("\n"))
 }

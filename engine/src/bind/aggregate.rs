@@ -7,8 +7,7 @@
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::{
-    approx_distinct, array_agg, bit_and_or_xor, bool_and_or, correlation, count, covariance,
-    first_last, regr, stddev, variance,
+    approx_distinct, array_agg, correlation, count, covariance, first_last, regr, stddev, variance,
 };
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, cast, lit};
@@ -26,7 +25,7 @@ use super::window::Over;
 use super::{Binder, Typed};
 use crate::plan::build;
 use crate::plan::inspect::{is_trivial, walk};
-use crate::postgres::aggregate::{extreme, sum, sum_type};
+use crate::postgres::aggregate::{bitwise, extreme, sum, sum_type};
 use crate::postgres::coercion::{Coercion, is_implicit, is_number};
 use crate::postgres::function::arithmetic::Arithmetic;
 use crate::postgres::function::internal;
@@ -214,11 +213,11 @@ impl Binder<'_> {
 
     fn count(&mut self, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
         let value = if modifiers.is_distinct {
-            self.equality_key(value.clone())?
+            self.partition_key(value.clone())?
         } else {
-            self.settle(value.clone())?
+            self.settle(value.clone())?.expr
         };
-        self.emit(count::count_udaf(), vec![value.expr], Type::INT8, modifiers)
+        self.emit(count::count_udaf(), vec![value], Type::INT8, modifiers)
     }
 
     fn sum(&mut self, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
@@ -371,9 +370,9 @@ impl Binder<'_> {
             }
             ("bool_and" | "every" | "bool_or", [test]) if is_boolean(test) => {
                 let function = if name == "bool_or" {
-                    bool_and_or::bool_or_udaf()
+                    bitwise::<'|'>("bool_or", Type::BOOL)
                 } else {
-                    bool_and_or::bool_and_udaf()
+                    bitwise::<'&'>("bool_and", Type::BOOL)
                 };
                 let test = self.condition(test.clone(), name)?;
                 self.emit(
@@ -385,9 +384,9 @@ impl Binder<'_> {
             }
             ("bit_and" | "bit_or" | "bit_xor", [value]) if value.ty.is_integer() => {
                 let function = match name {
-                    "bit_and" => bit_and_or_xor::bit_and_udaf(),
-                    "bit_or" => bit_and_or_xor::bit_or_udaf(),
-                    _ => bit_and_or_xor::bit_xor_udaf(),
+                    "bit_and" => bitwise::<'&'>("bit_and", value.ty),
+                    "bit_or" => bitwise::<'|'>("bit_or", value.ty),
+                    _ => bitwise::<'^'>("bit_xor", value.ty),
                 };
                 self.emit(function, vec![value.expr.clone()], value.ty, modifiers)
             }

@@ -1,7 +1,7 @@
 //! Comparisons of values and rows, IN lists, and ANY and ALL over arrays.
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
+use datafusion::logical_expr::{Expr, Operator, binary_expr};
 use firesteel_catalog::{Base, Category, Error, Result, Type, bail, error};
 use itertools::Itertools;
 use sqlparser::ast::{BinaryOperator, Expr as Ast};
@@ -11,7 +11,7 @@ use super::operator::symbol;
 use super::typed::{no_such_operator, types_of};
 use super::{Binder, Typed};
 use crate::error::FromDataFusion;
-use crate::plan::build;
+use crate::plan::build::{self, all, any};
 use crate::postgres::coercion::{Coercion, common_type, exact_digits, is_implicit, is_number};
 use crate::postgres::function::arithmetic::common_number;
 use crate::postgres::function::internal;
@@ -26,14 +26,6 @@ pub fn comparison(symbol: &str) -> Option<Operator> {
         ">=" => Operator::GtEq,
         _ => return None,
     })
-}
-
-pub fn all(conditions: Vec<Expr>) -> Expr {
-    build::chain(Operator::And, conditions).unwrap_or(lit(true))
-}
-
-pub fn any(conditions: Vec<Expr>) -> Expr {
-    build::chain(Operator::Or, conditions).unwrap_or(lit(false))
 }
 
 /// The type in which two values are compared.

@@ -278,7 +278,7 @@ impl Binder<'_> {
 
     fn null_test(&mut self, operand: &Ast, test: fn(Expr) -> Expr) -> Result<Typed> {
         let tests = self.operands(operand)?.into_iter().map(|field| test(field.expr));
-        Ok(Typed::boolean(super::compare::all(tests.collect())))
+        Ok(Typed::boolean(crate::plan::build::all(tests.collect())))
     }
 
     fn array(&mut self, elements: &[Ast], declared: Option<Type>) -> Result<Typed> {

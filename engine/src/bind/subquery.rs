@@ -258,7 +258,7 @@ impl Binder<'_> {
                     member.clone(),
                 )?)
             }
-            _ => conditions = vec![super::compare::all(conditions).is_not_false()],
+            _ => conditions = vec![build::all(conditions).is_not_false()],
         }
         Ok(Some(SemiJoin { plan: bound.plan, kind, conditions, residual }))
     }

@@ -1,6 +1,7 @@
 //! Rewrites of the logical plan. The binder has typed everything and removed subqueries, so of
 //! DataFusion's rules only those that move and drop work are needed.
 
+mod conditions;
 mod single_use;
 
 use std::sync::{Arc, LazyLock};
@@ -15,7 +16,7 @@ use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
-use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 use firesteel_catalog::Result;
@@ -26,7 +27,7 @@ use crate::error::FromDataFusion;
 /// Each rule runs once, in this order.
 static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
     Optimizer::with_rules(vec![
-        Arc::new(SimplifyExpressions::new()),
+        Arc::new(conditions::SimplifyConditions),
         Arc::new(EliminateFilter::new()),
         Arc::new(EliminateLimit::new()),
         Arc::new(ExtractEquijoinPredicate::new()),

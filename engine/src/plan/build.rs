@@ -149,3 +149,11 @@ pub fn ranking(
     (call.params.partition_by, call.params.order_by) = (partition_by, order_by);
     call.into()
 }
+
+pub fn all(conditions: Vec<Expr>) -> Expr {
+    chain(Operator::And, conditions).unwrap_or(lit(true))
+}
+
+pub fn any(conditions: Vec<Expr>) -> Expr {
+    chain(Operator::Or, conditions).unwrap_or(lit(false))
+}

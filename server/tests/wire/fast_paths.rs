@@ -7,6 +7,7 @@ use arrow::array::*;
 use rand::prelude::*;
 
 use crate::files::write_parquet;
+use crate::grammar::{Grammar, expand, rounds};
 use crate::server::{Server, rows, try_rows, value};
 
 /// Empty, tiny, around one vector, and past one and two chunks.
@@ -116,8 +117,7 @@ fn table(rng: &mut StdRng, count: usize) -> Vec<(&'static str, ArrayRef)> {
     columns
 }
 
-/// Each `<kind>` in a rule stands for a random rule of that kind. The first ones do not recurse.
-const GRAMMAR: &[(&str, usize, &[&str])] = &[
+const GRAMMAR: &Grammar = &[
     (
         "constant",
         0,
@@ -284,31 +284,13 @@ const GRAMMAR: &[(&str, usize, &[&str])] = &[
     ),
 ];
 
-fn expand(rng: &mut StdRng, rule: &str, depth: usize) -> String {
-    let first = GRAMMAR
-        .iter()
-        .filter_map(|entry| Some((rule.find(&format!("<{}>", entry.0))?, entry)))
-        .min_by_key(|(at, _)| *at);
-    let Some((at, &(kind, leaves, rules))) = first else { return rule.to_owned() };
-    let choices =
-        if leaves > 0 && (depth > 3 || rng.random_bool(0.4)) { &rules[..leaves] } else { rules };
-    let chosen = choices.choose(rng).unwrap();
-    format!(
-        "{}{}{}",
-        &rule[..at],
-        expand(rng, chosen, depth + 1),
-        expand(rng, &rule[at + kind.len() + 2..], depth)
-    )
-}
-
 #[tokio::test]
 async fn answers_are_the_same_with_fast_paths_on_and_off() {
     let server = Server::start(&[]);
     let (fast, plain) = (server.connect().await, server.connect().await);
     value(&plain, "SET firesteel.fast_paths = off").await;
-    let rounds = std::env::var("FIRESTEEL_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
     let (mut compared, mut raised, mut fused) = (0, 0, 0);
-    for (seed, &count) in TABLE_ROWS.iter().cycle().take(rounds * TABLE_ROWS.len()).enumerate() {
+    for (seed, &count) in TABLE_ROWS.iter().cycle().take(rounds() * TABLE_ROWS.len()).enumerate() {
         let rng = &mut StdRng::seed_from_u64(seed as u64);
         write_parquet(&server.path(&format!("{seed}.parquet")), 40_000, table(rng, count));
         let (cached, file) = (format!("t{seed}"), format!("read_parquet('{seed}.parquet')"));
@@ -319,7 +301,7 @@ async fn answers_are_the_same_with_fast_paths_on_and_off() {
             "seed {seed}: the cache changed the rows"
         );
         for _ in 0..if count > 10_000 { QUERIES_PER_TABLE / 2 } else { QUERIES_PER_TABLE } {
-            let sql = expand(rng, "<query>", 0).replace('@', &cached);
+            let sql = expand(GRAMMAR, rng, "<query>", 0).replace('@', &cached);
             let (tuned, twin) = tokio::join!(try_rows(&fast, &sql), try_rows(&plain, &sql));
             // Which of a group's two zeros stands for it is not defined.
             let tidy = |rows: Vec<String>| {

@@ -158,7 +158,7 @@ impl Operator for FusedAggregateExec {
             plan: self.clone(),
             evaluator: Evaluator::new(self.formulas.clone()),
             groups: (width > 0).then(|| Groups::new(width, self.scan.table.rows())),
-            accumulators: Accumulators::new(self.aggregates.clone())?,
+            accumulators: Accumulators::new(self.aggregates.clone(), width > 0)?,
             has_rows: false,
             counts: ScanCounts::new(run.metrics, run.partition),
             input_rows: MetricBuilder::new(run.metrics)

@@ -4,6 +4,7 @@
 //! Each is a fold whose input, state and result have one type. The binder widens the argument
 //! first, and builds averages and the like from these.
 
+mod bits;
 mod distinct;
 mod fold;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Builder};
 use arrow::datatypes::Decimal128Type;
+pub use bits::bitwise;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::AggregateUDF;
 use firesteel_catalog::{Base, MAX_PRECISION, Result, Type};
