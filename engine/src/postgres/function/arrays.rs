@@ -6,10 +6,10 @@ use arrow::array::{
     Array, ArrayRef, AsArray, ListArray, UInt32Array, new_empty_array, new_null_array,
 };
 use arrow::compute::{interleave, take};
-use firesteel_catalog::{Base, Error, Result, Type};
+use firesteel_catalog::{Base, Error, Result, Type, bail};
 
-use super::ordering::comparator;
 use super::{Call, Function, Registry, Shape};
+use crate::postgres::array::multidimensional;
 use crate::postgres::coercion::common_type;
 use crate::postgres::output::to_text;
 use crate::postgres::value::{List, ListShape, Output, Reader, build};
@@ -37,7 +37,7 @@ impl<'a> Lists<'a> {
 }
 
 /// Builds a column of arrays whose elements are picked from `sources`, each by source and position.
-fn assemble(
+pub fn assemble(
     call: &Call,
     sources: &[&ArrayRef],
     mut row: impl FnMut(usize) -> Result<Option<Vec<(usize, usize)>>>,
@@ -121,7 +121,7 @@ pub static ORDINALS: Function = Function::internal("ordinals", |call| {
 
 /// What a parameter or a result is, given the one element type of a call.
 #[derive(Clone, Copy, PartialEq)]
-enum Slot {
+pub enum Slot {
     Array,
     Element,
     Fixed(Type),
@@ -129,12 +129,12 @@ enum Slot {
 
 use Slot::{Array as Arr, Element, Fixed};
 
-const INT: Slot = Fixed(Type::INT4);
+pub const INT: Slot = Fixed(Type::INT4);
 const TEXT: Slot = Fixed(Type::TEXT);
-const BOOL: Slot = Fixed(Type::BOOL);
+pub const BOOL: Slot = Fixed(Type::BOOL);
 
 /// The first `required` of `slots` must be given. Some array among them must have a known type.
-fn typing(
+pub fn typing(
     types: &[Type],
     slots: &[Slot],
     required: usize,
@@ -198,11 +198,9 @@ pub fn register(r: &mut Registry) {
         |types| typing(types, &[Arr], 1, TEXT),
         |call| measure(call, |length| (length > 0).then(|| format!("[1:{length}]"))),
     );
-    let subscripts =
-        |call: &Call| measure(call, |length| Some((1..=length).map(Some).collect::<List<i32>>()));
     r.generic(
         "generate_subscripts",
-        |types| typing(types, &[Arr, INT], 2, Fixed(Type::INT4.array())),
+        |types| typing(types, &[Arr, INT, BOOL], 2, Fixed(Type::INT4.array())),
         subscripts,
     )
     .returns_set();
@@ -231,49 +229,13 @@ pub fn register(r: &mut Registry) {
             .or_else(|| typing(types, &[Element, Arr], 2, Arr)),
     };
     r.generic("||", with_element, concatenate).takes_nulls();
-    register_searches(r);
-}
-
-fn register_searches(r: &mut Registry) {
+    r.generic("trim_array", |types| typing(types, &[Arr, INT], 2, Arr), trim);
     r.generic(
-        "array_position",
-        |types| typing(types, &[Arr, Element], 2, INT),
-        |call| {
-            search(call, |mut found| {
-                found.position(|is_match| is_match).map(|index| index as i32 + 1)
-            })
-        },
+        "array_fill",
+        |types| typing(types, &[Element, Fixed(Type::INT4.array())], 2, Arr),
+        fill,
     )
     .takes_nulls();
-    r.generic(
-        "array_positions",
-        |types| typing(types, &[Arr, Element], 2, Fixed(Type::INT4.array())),
-        |call| {
-            search(call, |found| {
-                Some(
-                    found
-                        .zip(1..)
-                        .filter(|(is_match, _)| *is_match)
-                        .map(|(_, position)| Some(position))
-                        .collect::<List<i32>>(),
-                )
-            })
-        },
-    )
-    .takes_nulls();
-    r.generic(
-        "contains_element",
-        |types| typing(types, &[Arr, Element], 2, BOOL),
-        |call| search(call, |mut found| Some(found.any(|is_match| is_match))),
-    )
-    .takes_nulls();
-    r.generic("array_remove", |types| typing(types, &[Arr, Element], 2, Arr), replace)
-        .takes_nulls();
-    r.generic("array_replace", |types| typing(types, &[Arr, Element, Element], 3, Arr), replace)
-        .takes_nulls();
-    r.generic("@>", |types| typing(types, &[Arr, Arr], 2, BOOL), |call| shares(call, 1, 0, true));
-    r.generic("<@", |types| typing(types, &[Arr, Arr], 2, BOOL), |call| shares(call, 0, 1, true));
-    r.generic("&&", |types| typing(types, &[Arr, Arr], 2, BOOL), |call| shares(call, 0, 1, false));
 }
 
 fn numbered(call: &Call) -> Result<ArrayRef> {
@@ -336,45 +298,49 @@ fn concatenate(call: &Call) -> Result<ArrayRef> {
     })
 }
 
-/// Gives `answer` whether each element of the first argument is the same as the second.
-fn search<T: Output>(
-    call: &Call,
-    answer: impl Fn(Box<dyn Iterator<Item = bool> + '_>) -> Option<T>,
-) -> Result<ArrayRef> {
-    let lists = Lists::new(call, 0)?;
-    let compare = comparator(lists.elements, call.argument(1)?, call.types[1])?;
-    build(call.rows, |row| {
-        Ok(lists.get(row).and_then(|range| {
-            answer(Box::new(range.map(|element| compare(element, call.index(1, row)).is_eq())))
-        }))
+fn subscripts(call: &Call) -> Result<ArrayRef> {
+    let (lists, dimensions) = (Lists::new(call, 0)?, call.reader::<i32>(1)?);
+    let reversals = call.reader::<bool>(2).ok();
+    let subscripts = |row| -> Option<List<i32>> {
+        let length = lists.get(row).filter(|_| dimensions.get(row) == Some(1))?.len() as i32;
+        let is_reversed = reversals.as_ref().map_or(Some(false), |given| given.get(row))?;
+        Some((1..=length).map(|at| Some(if is_reversed { length - at + 1 } else { at })).collect())
+    };
+    build(call.rows, |row| Ok(subscripts(row)))
+}
+
+fn trim(call: &Call) -> Result<ArrayRef> {
+    let (lists, counts) = (Lists::new(call, 0)?, call.reader::<i32>(1)?);
+    assemble(call, &[lists.elements], |row| {
+        let Some((range, count)) = lists.get(row).zip(counts.get(row)) else { return Ok(None) };
+        let length = range.len();
+        match usize::try_from(count).ok().and_then(|count| length.checked_sub(count)) {
+            Some(kept) => Ok(Some(from(0, range.take(kept)).collect())),
+            None => bail!(
+                ARRAY_SUBSCRIPT_ERROR,
+                "number of elements to trim must be between 0 and {length}"
+            ),
+        }
     })
 }
 
-/// Replaces the elements that are the same as the second argument with the third, or with nothing.
-fn replace(call: &Call) -> Result<ArrayRef> {
-    let lists = Lists::new(call, 0)?;
-    let compare = comparator(lists.elements, call.argument(1)?, call.types[1])?;
-    let replacement = call.arguments.get(2);
-    assemble(call, &[lists.elements, replacement.unwrap_or(lists.elements)], |row| {
-        let pick = |element| match compare(element, call.index(1, row)).is_eq() {
-            true => replacement.map(|_| (1, call.index(2, row))),
-            false => Some((0, element)),
+fn fill(call: &Call) -> Result<ArrayRef> {
+    let dimensions = call.reader::<List<i32>>(1)?;
+    let (mut shape, mut lengths) = (ListShape::new(call.rows), Vec::new());
+    for row in 0..call.rows {
+        let length = match dimensions.get(row).as_deref() {
+            Some([]) => 0,
+            // A negative length counts as too large, as in PostgreSQL.
+            Some(&[Some(length)]) => length as usize,
+            None | Some([None]) => bail!(NULL_NOT_ALLOWED, "dimension values cannot be null"),
+            Some(_) => return Err(multidimensional()),
         };
-        Ok(lists.get(row).map(|range| range.filter_map(pick).collect()))
-    })
-}
-
-/// Whether all, or any, of the elements of one argument are in another. NULL equals nothing.
-fn shares(call: &Call, sought: usize, within: usize, needs_all: bool) -> Result<ArrayRef> {
-    let (sought, within) = (Lists::new(call, sought)?, Lists::new(call, within)?);
-    let compare = comparator(sought.elements, within.elements, call.types[0].element())?;
-    build(call.rows, |row| {
-        Ok(sought.get(row).zip(within.get(row)).map(|(mut wanted, present)| {
-            let is_found = |element| {
-                sought.elements.is_valid(element)
-                    && present.clone().any(|other| compare(element, other).is_eq())
-            };
-            if needs_all { wanted.all(is_found) } else { wanted.any(is_found) }
-        }))
-    })
+        shape.push(Some(length))?;
+        lengths.push(length);
+    }
+    let copies = |(row, length)| std::iter::repeat_n(call.index(0, row) as u32, length);
+    let picks = UInt32Array::from_iter_values(
+        lengths.into_iter().enumerate().flat_map(copies).collect::<Vec<_>>(),
+    );
+    shape.finish(take(call.argument(0)?, &picks, None)?)
 }

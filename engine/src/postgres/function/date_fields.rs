@@ -5,6 +5,7 @@ use firesteel_catalog::{Base, Error, Result, Type, bail};
 
 use super::dates::Zones;
 use super::{Call, Compiled, Function, Registry, Setup, scalar};
+use crate::postgres::cast::build_numeric;
 use crate::postgres::datetime::{
     Civil, Date, Interval, JULIAN_EPOCH_DAYS, MICROS_PER_DAY, MICROS_PER_SECOND, Time, Timestamp,
     TimestampTz, Unit, Zone,
@@ -37,7 +38,7 @@ impl Field {
             "doy" => Self::DayOfYear,
             "isoyear" => Self::IsoYear,
             "epoch" => Self::Epoch,
-            "julian" => Self::Julian,
+            "julian" | "j" => Self::Julian,
             "timezone" => Self::Offset { seconds: 1, modulus: i64::MAX },
             "timezone_hour" => Self::Offset { seconds: 3600, modulus: i64::MAX },
             "timezone_minute" => Self::Offset { seconds: 60, modulus: 60 },
@@ -138,50 +139,54 @@ fn interval_field(field: Field, span: Interval) -> Option<Numeric> {
     })
 }
 
-/// The field of an infinite time: nothing for one that cycles, and otherwise no number.
-fn infinite_field(field: Field) -> Result<Option<Numeric>> {
+/// Whether a field grows with time, and so is infinite for an infinite time. Others are NULL.
+fn grows(field: Field) -> bool {
     match field {
-        Field::Unit(unit) if unit < Unit::Year => Ok(None),
-        Field::DayOfWeek | Field::IsoDayOfWeek | Field::DayOfYear | Field::Offset { .. } => {
-            Ok(None)
-        }
-        _ => Err(Error::unsupported("an infinite numeric value")),
+        Field::Unit(unit) => unit >= Unit::Year,
+        other => matches!(other, Field::IsoYear | Field::Epoch | Field::Julian),
     }
 }
 
 fn extract(call: &Call) -> Result<ArrayRef> {
     fn each<'a, T: Input<'a> + Copy>(
         call: &Call<'a>,
-        is_finite: impl Fn(T) -> bool,
+        infinity: impl Fn(T) -> Option<f64>,
         read: impl Fn(Field, T) -> Option<Numeric>,
     ) -> Result<ArrayRef> {
         let (names, values, ty) = (call.reader::<&str>(0)?, call.reader::<T>(1)?, call.types[1]);
         let mut fields = Compiled::<Field>::new(call);
-        let mut field_of = |row| {
+        let mut input = |row| -> Result<Option<(&str, Field, T)>> {
             let Some((name, value)) = names.get(row).zip(values.get(row)) else { return Ok(None) };
             let field = *fields.get(&[name], || Field::parse(name, ty))?;
-            if !is_finite(value) {
-                return infinite_field(field);
-            }
-            read(field, value).map(Some).ok_or_else(|| unsupported(name, ty))
+            Ok((infinity(value).is_none() || grows(field)).then_some((name, field, value)))
+        };
+        let exact = |(name, field, value)| match infinity(value) {
+            Some(_) => Err(Error::unsupported("an infinite numeric value")),
+            None => read(field, value).ok_or_else(|| unsupported(name, ty)),
+        };
+        let float = |(name, field, value)| {
+            infinity(value).map_or_else(|| exact((name, field, value)).map(Numeric::to_f64), Ok)
         };
         match call.result.base {
-            Base::Float8 => build(call.rows, |row| Ok(field_of(row)?.map(Numeric::to_f64))),
-            _ => crate::postgres::cast::build_numeric(call.rows, call.result, field_of),
+            Base::Float8 => build(call.rows, |row| input(row)?.map(float).transpose()),
+            _ => build_numeric(call.rows, call.result, |row| input(row)?.map(exact).transpose()),
         }
     }
+    let of_date = |date: Date| (!date.is_finite()).then(|| f64::INFINITY.copysign(date.0.into()));
+    let of_timestamp =
+        |at: Timestamp| (!at.is_finite()).then(|| f64::INFINITY.copysign(at.0 as f64));
     let zone = call.context.zone();
     match call.types[1].base {
         Base::Date if call.result.is_float() => {
-            each(call, Date::is_finite, |field, date| timestamp_field(field, date.midnight().ok()?))
+            each(call, of_date, |field, date| timestamp_field(field, date.midnight().ok()?))
         }
-        Base::Date => each(call, Date::is_finite, date_field),
-        Base::Time => each(call, |_| true, clock_field),
-        Base::Interval => each(call, |_| true, interval_field),
-        Base::Timestamp => each(call, Timestamp::is_finite, timestamp_field),
+        Base::Date => each(call, of_date, date_field),
+        Base::Time => each(call, |_| None, clock_field),
+        Base::Interval => each(call, |_| None, interval_field),
+        Base::Timestamp => each(call, of_timestamp, timestamp_field),
         _ => each(
             call,
-            |at: TimestampTz| at.utc().is_finite(),
+            |at: TimestampTz| of_timestamp(at.utc()),
             |field, at| match field {
                 Field::Epoch => timestamp_field(field, at.utc()),
                 Field::Offset { seconds, modulus } => {

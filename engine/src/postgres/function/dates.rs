@@ -79,6 +79,21 @@ fn register_operators(r: &mut Registry) {
     });
     scalar!(r, "date_add", |date: Date, days: i32| -> Date { date.plus_days(days.into())? });
     scalar!(r, "date_sub", |date: Date, days: i32| -> Date { date.plus_days(-i64::from(days))? });
+    macro_rules! shifting {
+        ($name:literal, $direct:expr) => {
+            scalar!(r, $name, zone as Zone, |at: TimestampTz, span: Interval| -> TimestampTz {
+                at.plus($direct(span)?, &zone)?
+            });
+            scalar!(r, $name, zones as Zones, |at: TimestampTz,
+                                               span: Interval,
+                                               zone: &str|
+             -> TimestampTz {
+                at.plus($direct(span)?, zones.named(zone)?)?
+            });
+        };
+    }
+    shifting!("date_add", Ok::<_, Error>);
+    shifting!("date_subtract", Interval::negate);
     scalar!(r, "add_months", |date: Date, months: i32| -> Date {
         date.midnight()?.plus(Interval::new(months.into(), 0, 0)?)?.date()
     });
@@ -188,6 +203,12 @@ fn fixed_zone(offset: Interval) -> Result<Zone> {
     seconds.and_then(|seconds| Zone::fixed("", seconds)).ok_or_else(invalid)
 }
 
+/// Rounds a reading of the clock to this many digits of a second.
+fn rounded(micros: i64, digits: i32) -> i64 {
+    let step = 10i64.pow(6 - digits.clamp(0, 6) as u32);
+    (micros + step / 2) / step * step
+}
+
 fn register_clock_and_zones(r: &mut Registry) {
     fn local_now(context: &Context) -> Result<Timestamp> {
         context.zone().local(context.transaction_start())
@@ -202,6 +223,15 @@ fn register_clock_and_zones(r: &mut Registry) {
     scalar!(r, "localtimestamp", context as &Context, || -> Timestamp { local_now(context)? });
     scalar!(r, "current_date", context as &Context, || -> Date { local_now(context)?.date() });
     scalar!(r, "localtime", context as &Context, || -> Time { local_now(context)?.time() });
+    scalar!(r, "current_timestamp", context as &Context, |digits: i32| -> TimestampTz {
+        TimestampTz(rounded(context.transaction_start().0, digits))
+    });
+    scalar!(r, "localtimestamp", context as &Context, |digits: i32| -> Timestamp {
+        Timestamp(rounded(local_now(context)?.0, digits))
+    });
+    scalar!(r, "localtime", context as &Context, |digits: i32| -> Time {
+        Time(rounded(local_now(context)?.time().0, digits))
+    });
     scalar!(r, "age", context as &Context, |at: Timestamp| -> Interval {
         age(local_now(context)?.date().midnight()?, at)?
     });
@@ -281,6 +311,7 @@ fn register_spans(r: &mut Registry) {
     scalar!(r, "isfinite", |date: Date| -> bool { date.is_finite() });
     scalar!(r, "isfinite", |at: Timestamp| -> bool { at.is_finite() });
     scalar!(r, "isfinite", |at: TimestampTz| -> bool { at.utc().is_finite() });
+    scalar!(r, "isfinite", |_span: Interval| -> bool { true });
     scalar!(r, "date_bin", |stride: Interval, at: Timestamp, origin: Timestamp| -> Timestamp {
         bin(stride, at, origin)?
     });

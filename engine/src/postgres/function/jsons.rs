@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use arrow::array::ArrayRef;
-use firesteel_catalog::{Base, Result, Type, bail, error};
+use firesteel_catalog::{Base, Error, Result, Type, bail, error};
 use itertools::Itertools;
 
 use super::arrays::{Lists, pairs};
-use super::strings::{Texts, as_given};
+use super::strings::as_given;
 use super::{Call, Function, Registry, Shape, scalar};
 use crate::postgres::json::{
     self, Kind, canonical, check_depth, elements, members, quote, to_text,
@@ -16,7 +16,7 @@ use crate::postgres::numeric::Numeric;
 use crate::postgres::output::{json_writer, to_strings};
 use crate::postgres::value::{Json, Jsonb, List, ListShape, Reader, build, collect};
 
-fn member<'a>(document: &'a str, key: &str) -> Result<Option<&'a str>> {
+pub fn member<'a>(document: &'a str, key: &str) -> Result<Option<&'a str>> {
     match Kind::of(document) {
         Kind::Object => Ok(members(document)?
             .into_iter()
@@ -27,19 +27,24 @@ fn member<'a>(document: &'a str, key: &str) -> Result<Option<&'a str>> {
 }
 
 /// A negative index counts from the end.
-fn resolve_index(index: i32, length: usize) -> Option<usize> {
+pub fn resolve_index(index: i32, length: usize) -> Option<usize> {
     if index < 0 { length.checked_sub(index.unsigned_abs() as usize) } else { Some(index as usize) }
 }
 
-fn element(document: &str, index: i32) -> Result<Option<&str>> {
-    let all = if Kind::of(document) == Kind::Array { elements(document)? } else { Vec::new() };
+/// In `jsonb`, a scalar is also an array of itself.
+fn element(document: &str, index: i32, is_jsonb: bool) -> Result<Option<&str>> {
+    let all = match Kind::of(document) {
+        Kind::Array => elements(document)?,
+        kind if is_jsonb && kind != Kind::Object => vec![document],
+        _ => Vec::new(),
+    };
     Ok(resolve_index(index, all.len()).and_then(|index| all.get(index).copied()))
 }
 
 fn follow<'a>(document: &'a str, path: &[Option<&str>]) -> Result<Option<&'a str>> {
     path.iter().try_fold(Some(document.trim_ascii()), |found, step| match found.zip(*step) {
         Some((array, step)) if Kind::of(array) == Kind::Array => {
-            step.parse().map_or(Ok(None), |index| element(array, index))
+            step.parse().map_or(Ok(None), |index| element(array, index, false))
         }
         Some((object, key)) => member(object, key),
         None => Ok(None),
@@ -50,7 +55,7 @@ fn as_text(value: Option<&str>) -> Result<Option<Cow<'_, str>>> {
     value.map_or(Ok(None), to_text)
 }
 
-fn require(document: &str, kind: Kind, action: &str) -> Result<()> {
+pub fn require(document: &str, kind: Kind, action: &str) -> Result<()> {
     match Kind::of(document) {
         found if found == kind => Ok(()),
         found => bail!(INVALID_PARAMETER_VALUE, "cannot {action} a JSON {}", found.name()),
@@ -84,9 +89,9 @@ pub fn register(r: &mut Registry) {
     macro_rules! both {
         ($($json:ident: $ty:expr, $prefix:literal;)*) => {$(
             scalar!(r, "->", |document: $json<&str>, key: &str| -> Option<$json<&str>> { member(document.0, key)?.map($json) });
-            scalar!(r, "->", |document: $json<&str>, index: i32| -> Option<$json<&str>> { element(document.0, index)?.map($json) });
+            scalar!(r, "->", |document: $json<&str>, index: i32| -> Option<$json<&str>> { element(document.0, index, $ty == Type::JSONB)?.map($json) });
             scalar!(r, "->>", |document: $json<&str>, key: &str| -> Option<Cow<str>> { as_text(member(document.0, key)?)? });
-            scalar!(r, "->>", |document: $json<&str>, index: i32| -> Option<Cow<str>> { as_text(element(document.0, index)?)? });
+            scalar!(r, "->>", |document: $json<&str>, index: i32| -> Option<Cow<str>> { as_text(element(document.0, index, $ty == Type::JSONB)?)? });
             scalar!(r, "#>", |document: $json<&str>, path: List<&str>| -> Option<$json<&str>> { follow(document.0, &path)?.map($json) });
             scalar!(r, "#>>", |document: $json<&str>, path: List<&str>| -> Option<Cow<str>> { as_text(follow(document.0, &path)?)? });
             scalar!(r, concat!($prefix, "_typeof"), |document: $json<&str>| -> &str { Kind::of(document.0).name() });
@@ -114,6 +119,8 @@ pub fn register(r: &mut Registry) {
             r.generic(concat!($prefix, "_extract_path_text"), |types| path_typing(types, $ty, Type::TEXT), extract_path);
             r.generic(concat!($prefix, "_build_array"), |types| returning(types, $ty), build_array).takes_nulls();
             r.generic(concat!($prefix, "_build_object"), |types| returning(types, $ty), |call| build_object(call, " : ", ", ")).takes_nulls();
+            r.fixed(concat!($prefix, "_object"), &[Type::TEXT.array()], $ty, object_of_texts);
+            r.fixed(concat!($prefix, "_object"), &[Type::TEXT.array(); 2], $ty, object_of_texts);
             r.generic(concat!("to_", $prefix), |types| returning(types, $ty).filter(|_| types.len() == 1), convert);
         )*};
     }
@@ -145,35 +152,6 @@ fn register_jsonb(r: &mut Registry) {
     });
     scalar!(r, "<@", |part: Jsonb<&str>, whole: Jsonb<&str>| -> bool {
         contains(whole.0, part.0, true)?
-    });
-    scalar!(r, "||", |a: Jsonb<&str>, b: Jsonb<&str>| -> Jsonb<String> {
-        Jsonb(concatenate(a.0, b.0)?)
-    });
-    scalar!(r, "-", |document: Jsonb<&str>, key: &str| -> Jsonb<String> {
-        Jsonb(without_keys(document.0, &[Some(key)])?)
-    });
-    scalar!(r, "-", |document: Jsonb<&str>, keys: List<&str>| -> Jsonb<String> {
-        Jsonb(without_keys(document.0, &keys)?)
-    });
-    scalar!(r, "-", |document: Jsonb<&str>, index: i32| -> Jsonb<String> {
-        require(document.0, Kind::Array, "delete by position from")?;
-        Jsonb(edit(document.0, &[Some(&index.to_string())], None, false)?)
-    });
-    scalar!(r, "#-", |document: Jsonb<&str>, path: List<&str>| -> Jsonb<String> {
-        Jsonb(edit(document.0, &path, None, false)?)
-    });
-    scalar!(r, "jsonb_set", |document: Jsonb<&str>,
-                             path: List<&str>,
-                             value: Jsonb<&str>|
-     -> Jsonb<String> {
-        Jsonb(edit(document.0, &path, Some(value.0), true)?)
-    });
-    scalar!(r, "jsonb_set", |document: Jsonb<&str>,
-                             path: List<&str>,
-                             value: Jsonb<&str>,
-                             creates: bool|
-     -> Jsonb<String> {
-        Jsonb(edit(document.0, &path, Some(value.0), creates)?)
     });
     scalar!(r, "jsonb_pretty", |document: Jsonb<&str>| -> String { pretty(document.0, 0)? });
 }
@@ -238,19 +216,56 @@ fn build_object(call: &Call, colon: &str, comma: &str) -> Result<ArrayRef> {
     if !call.arguments.len().is_multiple_of(2) {
         bail!(INVALID_PARAMETER_VALUE, "argument list must have even number of elements");
     }
-    let (keys, values) = (Texts::new(call)?, converted(call)?);
+    let is_scalar = |ty: &Type| !ty.is_array && !matches!(ty.base, Base::Json | Base::Jsonb);
+    if !call.types.iter().step_by(2).all(is_scalar) {
+        bail!(INVALID_PARAMETER_VALUE, "key value must be scalar, not array, composite, or json");
+    }
+    let values = converted(call)?;
     let values: Vec<Reader<&str>> =
         values.iter().map(|values| Reader::new(values)).try_collect()?;
     build(call.rows, |row| {
         let member = |position: usize| {
-            let key = keys
-                .get(position, row)
-                .ok_or_else(|| error!(NULL_NOT_ALLOWED, "null value not allowed for object key"))?;
-            Ok(format!("{}{colon}{}", quote(&key), values[position + 1].get(row).unwrap_or("null")))
+            let key = values[position].get(row).ok_or_else(null_key)?;
+            let mark = if Kind::of(key) == Kind::String { "" } else { "\"" };
+            Ok(format!(
+                "{mark}{key}{mark}{colon}{}",
+                values[position + 1].get(row).unwrap_or("null")
+            ))
         };
         let members: Vec<String> =
             (0..values.len()).step_by(2).map(member).collect::<Result<_>>()?;
         finished(call, format!("{{{}}}", members.join(comma))).map(Some)
+    })
+}
+
+fn null_key() -> Error {
+    error!(NULL_NOT_ALLOWED, "null value not allowed for object key")
+}
+
+/// An object from an array of keys and one of values, or from one in which they alternate.
+fn object_of_texts(call: &Call) -> Result<ArrayRef> {
+    let (firsts, seconds) = (call.reader::<List<&str>>(0)?, call.reader::<List<&str>>(1).ok());
+    build(call.rows, |row| {
+        let lists = firsts.get(row).and_then(|first| match &seconds {
+            Some(seconds) => Some((first, seconds.get(row)?)),
+            None => {
+                let alternate = |skipped| first.iter().copied().skip(skipped).step_by(2).collect();
+                Some((alternate(0), alternate(1)))
+            }
+        });
+        let Some((keys, values)) = lists else { return Ok(None) };
+        if keys.len() != values.len() {
+            bail!(ARRAY_SUBSCRIPT_ERROR, "there must be as many keys as values");
+        }
+        let member = |(key, value): (Option<&str>, Option<&str>)| {
+            Ok(format!(
+                "{} : {}",
+                quote(key.ok_or_else(null_key)?),
+                value.map_or("null".into(), quote)
+            ))
+        };
+        let members = keys.into_iter().zip(values).map(member).collect::<Result<Vec<_>>>()?;
+        finished(call, format!("{{{}}}", members.join(", "))).map(Some)
     })
 }
 
@@ -282,7 +297,7 @@ fn each(call: &Call) -> Result<ArrayRef> {
     shape.finish(pairs(["key", "value"], [collect(keys)?, collect(values)?])?)
 }
 
-fn write_object<'a>(
+pub fn write_object<'a>(
     members: impl IntoIterator<Item = (Cow<'a, str>, impl std::fmt::Display)>,
 ) -> String {
     format!(
@@ -349,78 +364,6 @@ fn contains(whole: &str, part: &str, is_top: bool) -> Result<bool> {
         (Kind::Array, kind) if is_top && kind != Kind::Object => in_array(part),
         (Kind::Number, Kind::Number) => Ok(Numeric::parse(whole)? == Numeric::parse(part)?),
         _ => Ok(whole == part),
-    }
-}
-
-fn concatenate(first: &str, second: &str) -> Result<String> {
-    if (Kind::of(first), Kind::of(second)) == (Kind::Object, Kind::Object) {
-        return canonical(&write_object(members(first)?.into_iter().chain(members(second)?)));
-    }
-    let items = |document| {
-        if Kind::of(document) == Kind::Array { elements(document) } else { Ok(vec![document]) }
-    };
-    Ok(format!("[{}]", [items(first)?, items(second)?].concat().join(", ")))
-}
-
-fn without_keys(document: &str, keys: &[Option<&str>]) -> Result<String> {
-    match Kind::of(document) {
-        Kind::Object => canonical(&write_object(
-            members(document)?.into_iter().filter(|(key, _)| !keys.contains(&Some(key))),
-        )),
-        Kind::Array => {
-            let removed = keys.iter().flatten().map(|key| quote(key)).collect_vec();
-            Ok(format!(
-                "[{}]",
-                elements(document)?
-                    .into_iter()
-                    .filter(|element| removed.iter().all(|key| key != element))
-                    .join(", ")
-            ))
-        }
-        _ => bail!(INVALID_PARAMETER_VALUE, "cannot delete from scalar"),
-    }
-}
-
-/// Replaces what `path` leads to with `value`, or removes it.
-fn edit(
-    document: &str,
-    path: &[Option<&str>],
-    value: Option<&str>,
-    creates: bool,
-) -> Result<String> {
-    let Some((step, rest)) = path.split_first() else { return Ok(document.to_owned()) };
-    let step = step.ok_or_else(|| error!(NULL_NOT_ALLOWED, "a path element is null"))?;
-    let changed = |old: &str| match Kind::of(old) {
-        _ if rest.is_empty() => Ok(value.map(str::to_owned)),
-        Kind::Object | Kind::Array => edit(old, rest, value, creates).map(Some),
-        _ => Ok(Some(old.to_owned())),
-    };
-    let added = value.filter(|_| creates && rest.is_empty()).map(str::to_owned);
-    match Kind::of(document) {
-        Kind::Object => {
-            let new = member(document, step)?.map_or(Ok(added), changed)?;
-            let others = members(document)?
-                .into_iter()
-                .filter(|(key, _)| key != step)
-                .map(|(key, value)| (key, value.to_owned()));
-            canonical(&write_object(others.chain(new.map(|new| (step.into(), new)))))
-        }
-        Kind::Array => {
-            let index: i32 = step.parse().map_err(|_| {
-                error!(INVALID_TEXT_REPRESENTATION, "path element is not an integer: \"{step}\"")
-            })?;
-            let mut items =
-                elements(document)?.into_iter().map(|item| Some(item.to_owned())).collect_vec();
-            match resolve_index(index, items.len()) {
-                Some(at) if at < items.len() => {
-                    items[at] = changed(items[at].as_deref().unwrap_or_default())?
-                }
-                Some(_) => items.push(added),
-                None => items.insert(0, added),
-            }
-            Ok(format!("[{}]", items.into_iter().flatten().join(", ")))
-        }
-        _ => bail!(INVALID_PARAMETER_VALUE, "cannot follow a path into a scalar"),
     }
 }
 

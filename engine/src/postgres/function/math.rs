@@ -200,7 +200,7 @@ fn in_range(result: f64, must_be_finite: bool, must_not_be_zero: bool) -> Result
 }
 
 /// Applies a function that gives NaN outside its domain.
-fn in_domain(argument: f64, function: fn(f64) -> f64) -> Result<f64> {
+pub fn in_domain(argument: f64, function: fn(f64) -> f64) -> Result<f64> {
     match function(argument) {
         result if result.is_nan() && !argument.is_nan() => {
             bail!(NUMERIC_OUT_OF_RANGE, "input is out of range")

@@ -1,21 +1,27 @@
 //! The built-in scalar functions and operators, and how a call finds one.
 
 pub mod arithmetic;
+mod array_searches;
 mod arrays;
 mod binary;
 mod call;
 mod catalog;
 mod date_fields;
 mod dates;
+mod degrees;
 mod formatting;
 pub mod internal;
+mod json_path;
+mod jsonb_edits;
 mod jsons;
 mod like;
 mod math;
 mod numeric_math;
 mod ordering;
 mod patterns;
+mod regex_syntax;
 mod resolve;
+mod sizes;
 mod strings;
 mod system;
 
@@ -161,13 +167,16 @@ impl Registry {
 }
 
 /// Other names of functions: PostgreSQL's own, then Spark's.
-const ALIASES: [(&str, &str); 12] = [
+const ALIASES: [(&str, &str); 15] = [
     ("ceiling", "ceil"),
     ("char_length", "length"),
     ("character_length", "length"),
     ("pow", "power"),
     ("^", "power"),
     ("^@", "starts_with"),
+    ("jsonb_exists", "?"),
+    ("jsonb_exists_any", "?|"),
+    ("jsonb_exists_all", "?&"),
     ("transaction_timestamp", "now"),
     ("array_contains", "contains_element"),
     ("explode", "unnest"),
@@ -179,17 +188,22 @@ const ALIASES: [(&str, &str); 12] = [
 static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry::default();
     let families = [
+        array_searches::register,
         arrays::register,
         binary::register,
         catalog::register,
         date_fields::register,
         dates::register,
+        degrees::register,
         formatting::register,
+        json_path::register,
+        jsonb_edits::register,
         jsons::register,
         math::register,
         numeric_math::register,
         like::register,
         patterns::register,
+        sizes::register,
         strings::register,
         system::register,
     ];

@@ -44,6 +44,10 @@ pub fn register(r: &mut Registry) {
     scalar!(r, "trunc", |a: Numeric, scale: i32| -> Numeric { a.truncate(scale) });
     scalar!(r, "sign", |a: Numeric| -> Numeric { Numeric::new(a.coefficient().signum(), 0) });
     scalar!(r, "div", |a: Numeric, b: Numeric| -> Numeric { a.whole_quotient(b)? });
+    scalar!(r, "gcd", |a: Numeric, b: Numeric| -> Numeric { gcd(a, b)? });
+    scalar!(r, "lcm", |a: Numeric, b: Numeric| -> Numeric {
+        if a.is_zero() { a } else { a.whole_quotient(gcd(a, b)?)?.times(b)?.abs() }
+    });
     scalar!(r, "scale", |a: Numeric| -> i32 { a.scale().max(0) });
     scalar!(r, "min_scale", |a: Numeric| -> i32 { a.normalized().scale().max(0) });
     scalar!(r, "trim_scale", |a: Numeric| -> Numeric { a });
@@ -118,6 +122,13 @@ fn variance(
     let variance = Numeric::from_big_rounded(&spread)?.divided_by(Numeric::new(divisor, 0))?;
     let scale = variance.scale().max(MIN_SIGNIFICANT_DIGITS - variance.magnitude() / 2);
     if is_root { square_root(variance, scale).map(Some) } else { Ok(Some(variance)) }
+}
+
+fn gcd(mut a: Numeric, mut b: Numeric) -> Result<Numeric> {
+    while !b.is_zero() {
+        (a, b) = (b, a.remainder(b)?);
+    }
+    Ok(a.abs())
 }
 
 fn square_root(value: Numeric, scale: i32) -> Result<Numeric> {

@@ -1,17 +1,16 @@
 //! Regular expressions, SIMILAR TO and the ESCAPE clause of LIKE.
-//!
-//! PostgreSQL's patterns are translated for the regex crate, which runs in linear time and so has
-//! no back-references or look-around.
 
 use std::borrow::Cow;
 
-use firesteel_catalog::{Error, Result, bail, error};
-use regex::{Captures, Regex, RegexBuilder};
+use arrow::array::ArrayRef;
+use firesteel_catalog::{Result, Type, bail, error};
+use regex::{Captures, Match, Regex};
 
 use super::like::ends_with_escape;
+use super::regex_syntax::compile;
 use super::strings::offset;
-use super::{Compiled, Registry, scalar};
-use crate::postgres::value::{List, check_size};
+use super::{Call, Compiled, Registry, Setup, scalar};
+use crate::postgres::value::{List, Output, build, check_size};
 
 struct Pattern {
     regex: Regex,
@@ -22,7 +21,9 @@ type Patterns<'a> = Compiled<'a, Pattern>;
 
 impl Patterns<'_> {
     fn any(&mut self, pattern: &str, flags: &str) -> Result<&Pattern> {
-        self.get(&[pattern, flags], || compile(pattern, flags))
+        self.get(&[pattern, flags], || {
+            Ok(Pattern { regex: compile(pattern, flags)?, is_global: flags.contains('g') })
+        })
     }
 
     /// For functions that have no use for the `g` flag.
@@ -78,8 +79,7 @@ pub fn register(r: &mut Registry) {
         flags,
         |text: &str, pattern: &str| -> List<List<&str>> {
             let Pattern { regex, is_global } = patterns.any(pattern, flags)?;
-            regex
-                .captures_iter(text)
+            all_captures(regex, text, 0)
                 .take(if *is_global { usize::MAX } else { 1 })
                 .map(groups)
                 .map(Some)
@@ -91,7 +91,23 @@ pub fn register(r: &mut Registry) {
                                                        pattern: &str,
                                                        with: &str|
      -> Cow<str> {
-        replace(patterns.any(pattern, flags)?, text, with)?
+        let Pattern { regex, is_global } = patterns.any(pattern, flags)?;
+        replace(regex, text, with, 1, i32::from(!is_global))?
+    });
+    scalar!(r, "regexp_replace", patterns as Patterns, |text: &str,
+                                                        pattern: &str,
+                                                        with: &str,
+                                                        start: i32|
+     -> Cow<str> {
+        replace(patterns.regex(pattern, "")?, text, with, start, 1)?
+    });
+    with_flags!(r, "regexp_replace", patterns, flags, |text: &str,
+                                                       pattern: &str,
+                                                       with: &str,
+                                                       start: i32,
+                                                       nth: i32|
+     -> Cow<str> {
+        replace(&patterns.any(pattern, flags)?.regex, text, with, start, nth)?
     });
     with_flags!(r, "regexp_split_to_array", patterns, flags, |text: &str,
                                                               pattern: &str|
@@ -107,40 +123,23 @@ pub fn register(r: &mut Registry) {
         returns_set
     );
     scalar!(r, "regexp_count", patterns as Patterns, |text: &str, pattern: &str| -> i32 {
-        patterns.regex(pattern, "")?.find_iter(text).count() as i32
+        all_matches(patterns.regex(pattern, "")?, text, 0).count() as i32
     });
     with_flags!(r, "regexp_count", patterns, flags, |text: &str,
                                                      pattern: &str,
                                                      start: i32|
      -> i32 {
-        patterns
-            .regex(pattern, flags)?
-            .find_iter(&text[offset(text, from_one("start", start)? as i64)..])
-            .count() as i32
+        all_matches(patterns.regex(pattern, flags)?, text, start_byte(text, start)?).count() as i32
     });
-    scalar!(r, "regexp_substr", patterns as Patterns, |text: &str,
-                                                       pattern: &str|
-     -> Option<&str> {
-        patterns.regex(pattern, "")?.find(text).map(|found| found.as_str())
-    });
-    with_flags!(r, "regexp_substr", patterns, flags, |text: &str,
-                                                      pattern: &str,
-                                                      start: i32,
-                                                      nth: i32|
-     -> Option<&str> {
-        let rest = &text[offset(text, from_one("start", start)? as i64)..];
-        patterns
-            .regex(pattern, flags)?
-            .find_iter(rest)
-            .nth(from_one("n", nth)?)
-            .map(|found| found.as_str())
-    });
-    scalar!(r, "regexp_instr", patterns as Patterns, |text: &str, pattern: &str| -> i32 {
-        patterns
-            .regex(pattern, "")?
-            .find(text)
-            .map_or(0, |found| text[..found.start()].chars().count() as i32 + 1)
-    });
+    let (text, int) = (Type::TEXT, Type::INT4);
+    for count in 2..=6 {
+        r.fixed("regexp_substr", &[text, text, int, int, text, int][..count], text, |call| {
+            locate(call, 4, |_, found, _| Ok(found.map(|found| found.as_str())))
+        });
+    }
+    for count in 2..=7 {
+        r.fixed("regexp_instr", &[text, text, int, int, int, text, int][..count], int, position);
+    }
     scalar!(r, "regexp_extract", patterns as Patterns, |text: &str,
                                                         pattern: &str,
                                                         group: i32|
@@ -158,10 +157,92 @@ pub fn register(r: &mut Registry) {
     });
 }
 
-fn from_one(parameter: &str, value: i32) -> Result<usize> {
-    let index = usize::try_from(i64::from(value) - 1);
-    index.map_err(|_| {
-        error!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"{parameter}\": {value}")
+fn at_least(least: i32, parameter: &str, value: i32) -> Result<usize> {
+    if value < least {
+        bail!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"{parameter}\": {value}");
+    }
+    Ok(value as usize)
+}
+
+/// The byte at which a search from character `start` begins, which may be past the end.
+fn start_byte(text: &str, start: i32) -> Result<usize> {
+    let skipped = at_least(1, "start", start)? - 1;
+    let byte = offset(text, skipped as i64);
+    Ok(byte + usize::from(byte == text.len() && text.chars().count() < skipped))
+}
+
+/// Repeats a search. Unlike the regex crate's iterators, this finds an empty match right after
+/// another match, as PostgreSQL does.
+fn successive<'t, T>(
+    text: &'t str,
+    mut start: usize,
+    find: impl Fn(usize) -> Option<(Match<'t>, T)>,
+) -> impl Iterator<Item = T> {
+    std::iter::from_fn(move || {
+        let (found, value) = (start <= text.len()).then(|| find(start))??;
+        start = found.end();
+        if found.is_empty() {
+            start += text[start..].chars().next().map_or(1, char::len_utf8);
+        }
+        Some(value)
+    })
+}
+
+fn all_matches<'t>(regex: &Regex, text: &'t str, start: usize) -> impl Iterator<Item = Match<'t>> {
+    successive(text, start, move |at| regex.find_at(text, at).map(|found| (found, found)))
+}
+
+fn all_captures<'t>(
+    regex: &Regex,
+    text: &'t str,
+    start: usize,
+) -> impl Iterator<Item = Captures<'t>> {
+    successive(text, start, move |at| regex.captures_at(text, at).map(|all| (all.get_match(), all)))
+}
+
+/// Gives `answer` each row's text, match and number. After the text and the pattern come, if
+/// they are given, the start and the count, and from `flags_at` the flags and the group.
+fn locate<'a, T: Output>(
+    call: &Call<'a>,
+    flags_at: usize,
+    answer: impl Fn(&'a str, Option<Match<'a>>, usize) -> Result<Option<T>>,
+) -> Result<ArrayRef> {
+    let mut patterns = Patterns::new(call);
+    let (texts, sources) = (call.reader::<&str>(0)?, call.reader::<&str>(1)?);
+    let flags = call.reader::<&str>(flags_at).ok();
+    let numbers = [2, 3, flags_at + 1].map(|position| call.reader::<i32>(position).ok());
+    build(call.rows, |row| {
+        if (0..call.arguments.len()).any(|position| call.is_null(position, row)) {
+            return Ok(None);
+        }
+        let [start, nth, group] = numbers.each_ref().map(|given| Some(given.as_ref()?.value(row)));
+        let text = texts.value(row);
+        let start = start_byte(text, start.unwrap_or(1))?;
+        let skipped = at_least(1, "n", nth.unwrap_or(1))? - 1;
+        let flags = flags.as_ref().map_or("", |flags| flags.value(row));
+        let regex = patterns.regex(sources.value(row), flags)?;
+        let found = match at_least(0, "subexpr", group.unwrap_or(0))? {
+            // A pattern without groups counts as one.
+            group if group == 0 || group == 1 && regex.captures_len() == 1 => {
+                all_matches(regex, text, start).nth(skipped)
+            }
+            group => all_captures(regex, text, start).nth(skipped).and_then(|all| all.get(group)),
+        };
+        answer(text, found, row)
+    })
+}
+
+fn position(call: &Call) -> Result<ArrayRef> {
+    let ends = call.reader::<i32>(4).ok();
+    locate(call, 5, |text, found, row| {
+        let byte = match ends.as_ref().map_or(0, |ends| ends.value(row)) {
+            0 => found.map(|found| found.start()),
+            1 => found.map(|found| found.end()),
+            end => {
+                bail!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"endoption\": {end}")
+            }
+        };
+        Ok(Some(byte.map_or(0, |byte| text[..byte].chars().count() as i32 + 1)))
     })
 }
 
@@ -187,107 +268,50 @@ fn split<'a>(regex: &Regex, text: &'a str) -> List<&'a str> {
     parts
 }
 
-fn replace<'a>(pattern: &Pattern, text: &'a str, with: &str) -> Result<Cow<'a, str>> {
-    let limit = usize::from(!pattern.is_global);
-    if pattern.is_global && check_size(text.len().saturating_mul(with.len())).is_err() {
-        check_size(pattern.regex.find_iter(text).count().saturating_mul(with.len()))?;
-    }
-    if !with.contains('\\') {
-        return Ok(pattern.regex.replacen(text, limit, regex::NoExpand(with)));
-    }
-    Ok(pattern.regex.replacen(text, limit, |captures: &Captures| {
-        let (mut out, mut chars) = (String::new(), with.chars().peekable());
-        while let Some(c) = chars.next() {
-            match chars.next_if(|next| c == '\\' && matches!(next, '1'..='9' | '&' | '\\')) {
-                None | Some('\\') => out.push(c),
-                Some(group) => {
-                    let group = captures.get(group.to_digit(10).unwrap_or(0) as usize);
-                    out.push_str(group.map_or("", |group| group.as_str()));
-                }
-            }
+/// Replaces the `nth` match from character `start` on, or all of them if that is zero.
+fn replace<'a>(
+    regex: &Regex,
+    text: &'a str,
+    with: &str,
+    start: i32,
+    nth: i32,
+) -> Result<Cow<'a, str>> {
+    let start = start_byte(text, start)?;
+    let (skipped, taken) = match at_least(0, "n", nth)? {
+        0 => (0, usize::MAX),
+        nth => (nth - 1, 1),
+    };
+    let (mut out, mut end) = (String::new(), 0);
+    // Finding the groups costs more than finding the match.
+    if with.contains('\\') {
+        for captures in all_captures(regex, text, start).skip(skipped).take(taken) {
+            out += &text[end..captures.get_match().start()];
+            expand(with, &captures, &mut out)?;
+            end = captures.get_match().end();
         }
-        out
-    }))
+    } else {
+        for found in all_matches(regex, text, start).skip(skipped).take(taken) {
+            check_size(out.len() + with.len())?;
+            out.extend([&text[end..found.start()], with]);
+            end = found.end();
+        }
+    }
+    Ok(if out.is_empty() { text[end..].into() } else { (out + &text[end..]).into() })
 }
 
-fn compile(pattern: &str, flags: &str) -> Result<Pattern> {
-    let source = if flags.contains('q') { regex::escape(pattern) } else { translate(pattern)? };
-    let mut builder = RegexBuilder::new(&source);
-    builder.dot_matches_new_line(true);
-    for flag in flags.chars() {
-        match flag {
-            'g' | 'q' => &mut builder,
-            'i' | 'c' => builder.case_insensitive(flag == 'i'),
-            'x' | 't' => builder.ignore_whitespace(flag == 'x'),
-            'n' | 'm' | 'p' | 'w' | 's' => {
-                builder.multi_line("nmw".contains(flag)).dot_matches_new_line("ws".contains(flag))
-            }
-            _ => bail!(INVALID_PARAMETER_VALUE, "invalid regular expression option: \"{flag}\""),
-        };
-    }
-    let regex = builder.build().map_err(|cause| {
-        let cause = cause.to_string();
-        let reason = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        match reason.strip_suffix(" is not supported").or(reason.strip_suffix(" are not supported"))
-        {
-            Some(feature) => {
-                Error::unsupported(format_args!("a regular expression with {feature}"))
-            }
-            None => error!(INVALID_REGULAR_EXPRESSION, "invalid regular expression: {reason}"),
-        }
-    })?;
-    Ok(Pattern { regex, is_global: flags.contains('g') })
-}
-
-/// Rewrites the places where POSIX and the regex crate spell things differently.
-fn translate(pattern: &str) -> Result<String> {
-    let (mut out, mut chars) = (String::new(), pattern.chars().peekable());
-    let mut is_in_class = false;
+fn expand(with: &str, captures: &Captures, out: &mut String) -> Result<()> {
+    let mut chars = with.chars().peekable();
     while let Some(c) = chars.next() {
-        match c {
-            '\\' => match chars.next() {
-                Some('m') => out.push_str(r"\b{start}"),
-                Some('M') => out.push_str(r"\b{end}"),
-                Some('y') => out.push_str(r"\b"),
-                Some('Y') => out.push_str(r"\B"),
-                Some('Z') => out.push_str(r"\z"),
-                Some('b') => out.push('\x08'),
-                Some('B') => out.push_str(r"\\"),
-                Some('d') => out.push_str("[0-9]"),
-                Some(other) if other.is_ascii_alphanumeric() => out.extend(['\\', other]),
-                Some(other) => out.push_str(&regex::escape(&other.to_string())),
-                None => bail!(
-                    INVALID_REGULAR_EXPRESSION,
-                    "invalid regular expression: invalid escape \\ sequence"
-                ),
-            },
-            '[' if !is_in_class => {
-                is_in_class = true;
-                out.push('[');
-                out.extend(chars.next_if_eq(&'^'));
-                out.extend(chars.next_if_eq(&']').map(|_| r"\]"));
-            }
-            '[' if chars.peek() == Some(&':') => {
-                let name: String = chars.by_ref().take_while(|&c| c != ']').collect();
-                out.push_str(&match name.as_str() {
-                    ":alpha:" => r"\p{Alphabetic}".to_owned(),
-                    ":alnum:" => r"\p{Alphabetic}0-9".to_owned(),
-                    ":upper:" => r"\p{Uppercase}".to_owned(),
-                    ":lower:" => r"\p{Lowercase}".to_owned(),
-                    _ => format!("[{name}]"),
-                });
-            }
-            '[' | '&' | '~' if is_in_class => out.extend(['\\', c]),
-            '{' if !is_in_class && !chars.peek().is_some_and(char::is_ascii_digit) => {
-                out.push_str(r"\{")
-            }
-            _ => {
-                is_in_class &= c != ']';
-                out.push(c);
+        match chars.next_if(|next| c == '\\' && matches!(next, '1'..='9' | '&' | '\\')) {
+            None | Some('\\') => out.push(c),
+            Some(group) => {
+                let group = captures.get(group.to_digit(10).unwrap_or(0) as usize);
+                out.push_str(group.map_or("", |group| group.as_str()));
             }
         }
+        check_size(out.len())?;
     }
-    Ok(out)
+    Ok(())
 }
 
 fn escape_character(escape: &str) -> Result<Option<char>> {
@@ -315,21 +339,27 @@ fn like_with_backslashes(pattern: &str, escape: &str) -> Result<String> {
 /// An escaped double quote marks each end of the part that `substring` returns.
 fn similar_to_regex(pattern: &str, escape: &str) -> Result<String> {
     let (escape, mut chars) = (escape_character(escape)?, pattern.chars());
-    let (mut out, mut is_in_class, mut marks) = ("^(?:".to_owned(), false, 0);
+    let (mut out, mut brackets, mut marks) = ("^(?:".to_owned(), 0usize, 0);
     let marker = escape.map(|escape| format!("{escape}\""));
     let has_marks = marker.is_some_and(|marker| pattern.contains(&marker));
     while let Some(c) = chars.next() {
         match c {
             _ if Some(c) == escape => match chars.next() {
-                Some('"') if !is_in_class => {
+                Some('"') if brackets == 0 => {
                     marks += 1;
                     out.push_str(if marks == 1 { ")(" } else { ")(?:" });
                 }
                 next => out.extend(next.into_iter().flat_map(|next| ['\\', next])),
             },
             '\\' => out.push_str(r"\\"),
-            _ if is_in_class || c == '[' => {
-                is_in_class = c != ']';
+            _ if brackets > 0 || c == '[' => {
+                match c {
+                    '[' if brackets == 0 || chars.as_str().starts_with(':') => brackets += 1,
+                    ']' if brackets > 1 || !(out.ends_with('[') || out.ends_with("[^")) => {
+                        brackets -= 1
+                    }
+                    _ => {}
+                }
                 out.push(c);
             }
             '%' => out.push_str(if has_marks && marks == 0 { ".*?" } else { ".*" }),

@@ -1,14 +1,18 @@
 //! Functions on text. Positions and lengths count characters.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use arrow::array::ArrayRef;
-use firesteel_catalog::{Base, Result, Type, bail, error};
+use firesteel_catalog::{Base, Error, Result, Type, bail, error};
+use regex::Regex;
 
-use super::{Call, Registry, scalar};
+use super::{Call, Registry, Typing, scalar};
+use crate::postgres::cast::cast;
+use crate::postgres::coercion::Coercion;
 use crate::postgres::names::{quote_identifier, split_identifiers};
 use crate::postgres::output::{Writer, text_writer};
-use crate::postgres::value::{List, build, check_size};
+use crate::postgres::value::{List, Reader, build, check_size};
 
 pub fn register(r: &mut Registry) {
     register_slicing(r);
@@ -94,12 +98,29 @@ fn register_slicing(r: &mut Registry) {
     });
     r.generic("string_to_array", split_typing, split).takes_nulls();
     r.generic("string_to_table", split_typing, split).takes_nulls().returns_set();
-    scalar!(r, "parse_ident", |text: &str| -> List<String> {
-        let parts = split_identifiers(text, '.').filter(|parts| !parts.is_empty());
-        let invalid =
-            || error!(INVALID_PARAMETER_VALUE, "string is not a valid identifier: \"{text}\"");
-        parts.ok_or_else(invalid)?.into_iter().map(Some).collect()
+    scalar!(r, "parse_ident", |text: &str| -> List<String> { parse_identifier(text, true)? });
+    scalar!(r, "parse_ident", |text: &str, is_strict: bool| -> List<String> {
+        parse_identifier(text, is_strict)?
     });
+}
+
+/// Unless `is_strict`, anything may follow the last name.
+fn parse_identifier(text: &str, is_strict: bool) -> Result<List<String>> {
+    static NAMES: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+        let name = r#"\s*(?:(?:"[^"]*")+|[A-Za-z_[:^ascii:]][[:word:]$[:^ascii:]]*)\s*"#;
+        Regex::new(&format!(r"^{name}(?:\.{name})*"))
+    });
+    let names = NAMES.as_ref().map_err(Error::internal)?.find(text);
+    let names = names.filter(|names| match &text[names.end()..] {
+        "" => true,
+        rest => !is_strict && !rest.starts_with('.'),
+    });
+    match names.and_then(|names| split_identifiers(names.as_str(), '.')) {
+        Some(parts) if parts.iter().all(|part| !part.is_empty()) => {
+            Ok(parts.into_iter().map(Some).collect())
+        }
+        _ => bail!(INVALID_PARAMETER_VALUE, "string is not a valid identifier: \"{text}\""),
+    }
 }
 
 fn split_typing(types: &[Type]) -> Option<(Vec<Type>, Type)> {
@@ -127,7 +148,8 @@ fn split(call: &Call) -> Result<ArrayRef> {
 /// Maps each character to one, as PostgreSQL does: `ß` stays `ß` in upper case.
 fn change_case<I: ExactSizeIterator<Item = char>>(c: char, change: fn(char) -> I) -> char {
     let mut changed = change(c);
-    if changed.len() == 1 { changed.next().unwrap_or(c) } else { c }
+    // The dotted capital is the one letter with both a longer lower case and a single one.
+    if changed.len() == 1 || c == 'İ' { changed.next().unwrap_or(c) } else { c }
 }
 
 fn pad(text: &str, width: i32, fill: &str, at_start: bool) -> Result<String> {
@@ -207,25 +229,49 @@ fn register_rewriting(r: &mut Registry) {
         }
     });
     scalar!(r, "quote_ident", |name: &str| -> Cow<str> { quote_identifier(name) });
-    r.generic(
-        "quote_literal",
-        |types| (types.len() == 1).then(|| as_given(types)),
-        |call| {
-            let texts = Texts::new(call)?;
-            build(call.rows, |row| Ok(texts.get(0, row).map(|text| quote_literal(&text))))
-        },
-    );
-    r.generic(
-        "quote_nullable",
-        |types| (types.len() == 1).then(|| as_given(types)),
-        |call| {
-            let texts = Texts::new(call)?;
-            build(call.rows, |row| {
-                Ok(Some(texts.get(0, row).map_or("NULL".into(), |text| quote_literal(&text))))
-            })
-        },
-    )
-    .takes_nulls();
+    scalar!(r, "unistr", |text: &str| -> String { unescape(text)? });
+    let one_of_any: Typing = |types| (types.len() == 1).then(|| as_given(types));
+    r.generic("quote_literal", one_of_any, |call| quoted(call, None));
+    r.generic("quote_nullable", one_of_any, |call| quoted(call, Some("NULL"))).takes_nulls();
+}
+
+/// Quotes a value's cast to text, which for a boolean is not its output text.
+fn quoted(call: &Call, of_null: Option<&str>) -> Result<ArrayRef> {
+    let texts =
+        cast(call.argument(0)?, call.types[0], Type::TEXT, Coercion::Explicit, call.context)?;
+    let texts = Reader::<&str>::new(&texts)?;
+    build(call.rows, |row| Ok(texts.get(row).map(quote_literal).or(of_null.map(str::to_owned))))
+}
+
+/// Reads `\XXXX`, `\+XXXXXX`, `\uXXXX` and `\UXXXXXXXX`, of which two may be a surrogate pair.
+fn unescape(text: &str) -> Result<String> {
+    let (mut units, mut rest) = (Vec::new(), text);
+    while let Some((plain, escape)) = rest.split_once('\\') {
+        units.extend(plain.encode_utf16());
+        let (start, end) = match escape.as_bytes().first() {
+            Some(b'\\') => {
+                units.push(b'\\'.into());
+                rest = &escape[1..];
+                continue;
+            }
+            Some(b'+') => (1, 7),
+            Some(b'u') => (1, 5),
+            Some(b'U') => (1, 9),
+            _ => (0, 4),
+        };
+        let digits = escape.get(start..end).filter(|digits| !digits.starts_with('+'));
+        let code = digits.and_then(|digits| u32::from_str_radix(digits, 16).ok());
+        match code.ok_or_else(|| error!(SYNTAX_ERROR, "invalid Unicode escape"))? {
+            code @ 1..=0xFFFF => units.push(code as u16),
+            code => match char::from_u32(code).filter(|&c| c != '\0') {
+                Some(c) => units.extend_from_slice(c.encode_utf16(&mut [0; 2])),
+                None => bail!(INVALID_PARAMETER_VALUE, "invalid Unicode code point: {code:04X}"),
+            },
+        }
+        rest = &escape[end..];
+    }
+    units.extend(rest.encode_utf16());
+    String::from_utf16(&units).map_err(|_| error!(SYNTAX_ERROR, "invalid Unicode surrogate pair"))
 }
 
 /// The typing of a function that takes values of any type and returns text.

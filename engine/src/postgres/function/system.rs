@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use arrow::array::ArrayRef;
 use firesteel_catalog::{Base, Modifier, Result, Type};
 
-use super::{Registry, scalar};
+use super::strings::as_given;
+use super::{Call, Registry, Typing, scalar};
 use crate::postgres::context::Context;
 use crate::postgres::names::{Resolver, oid_of};
 use crate::postgres::settings::{SERVER_VERSION, Scope};
@@ -65,6 +67,9 @@ pub fn register(r: &mut Registry) {
         sleep(seconds, context).map(|()| "")?
     })
     .volatile();
+    let counting: Typing = |types| (!types.is_empty()).then(|| (as_given(types).0, Type::INT4));
+    r.generic("num_nulls", counting, |call| count_arguments(call, true)).takes_nulls();
+    r.generic("num_nonnulls", counting, |call| count_arguments(call, false)).takes_nulls();
     r.fixed("format_type", &[Type::OID, Type::INT4], Type::TEXT, |call| {
         let (oids, modifiers) = (call.reader::<u32>(0)?, call.reader::<i32>(1)?);
         build(call.rows, |row| Ok(oids.get(row).map(|oid| format_type(oid, modifiers.get(row)))))
@@ -118,4 +123,10 @@ fn format_type(oid: u32, typmod: Option<i32>) -> String {
         _ => Modifier::None,
     };
     ty.with(modifier).to_string()
+}
+
+fn count_arguments(call: &Call, nulls: bool) -> Result<ArrayRef> {
+    let count =
+        |row| (0..call.arguments.len()).filter(|&at| call.is_null(at, row) == nulls).count();
+    build(call.rows, |row| Ok(Some(count(row) as i32)))
 }
