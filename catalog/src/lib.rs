@@ -5,6 +5,7 @@
 
 mod change;
 mod error;
+mod key;
 mod relation;
 mod rows;
 mod snapshot;
@@ -13,6 +14,7 @@ mod types;
 
 pub use change::Change;
 pub use error::{Error, Result, SqlState};
+pub use key::Key;
 pub use relation::{Column, FileFormat, FileSource, Oid, Relation, RelationKind, View};
 pub use rows::{MemoryAccount, Rows};
 pub use snapshot::{PUBLIC_SCHEMA, Schema, Snapshot};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
-use crate::{Rows, Type};
+use crate::{Key, Rows, Type};
 
 pub type Oid = u32;
 
@@ -61,6 +61,11 @@ impl Relation {
             RelationKind::View(view) => Some(view),
             _ => None,
         }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        let rows = if let RelationKind::Table(rows) = &self.kind { Some(rows) } else { None };
+        rows.into_iter().flat_map(Rows::keys)
     }
 
     pub fn depends_on(&self, oid: Oid) -> bool {

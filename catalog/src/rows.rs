@@ -8,19 +8,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 
-use crate::Result;
+use crate::key::KeyValues;
+use crate::{Key, Result};
 
 /// Batches below this size are merged as rows arrive.
 const FULL_BATCH_ROWS: usize = 4096;
 
 /// Where the memory of stored rows is counted.
 pub trait MemoryAccount: Send + Sync {
-    /// Counts `batch` until the returned guard is dropped.
-    fn reserve(&self, batch: &RecordBatch) -> Result<Box<dyn Any + Send + Sync>>;
+    /// Counts `batch` and `key_bytes` more, until the returned guard is dropped.
+    fn reserve(&self, batch: &RecordBatch, key_bytes: usize) -> Result<Box<dyn Any + Send + Sync>>;
 }
 
 struct Segment {
     batch: RecordBatch,
+    key_bytes: usize,
     _memory: Box<dyn Any + Send + Sync>,
 }
 
@@ -28,10 +30,19 @@ struct Segment {
 #[derive(Clone, Default)]
 pub struct Rows {
     segments: imbl::Vector<Arc<Segment>>,
+    keys: Vec<KeyValues>,
     version: u64,
 }
 
 impl Rows {
+    pub fn with_keys(keys: Vec<Key>) -> Self {
+        Self { keys: keys.into_iter().map(KeyValues::new).collect(), ..Self::default() }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.keys.iter().map(|values| &*values.key)
+    }
+
     /// Equal only for equal contents, even across transactions that never commit.
     pub fn version(&self) -> u64 {
         self.version
@@ -49,16 +60,19 @@ impl Rows {
     /// row a logarithmic number of times and leave few batches.
     pub(crate) fn append(&mut self, batch: &RecordBatch, memory: &dyn MemoryAccount) -> Result<()> {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
+        let mut key_bytes =
+            self.keys.iter_mut().map(|key| key.extend(batch)).sum::<Result<usize>>()?;
         let mut batch = batch.clone();
         while let Some(last) = self.segments.last()
             && batch.num_rows() < FULL_BATCH_ROWS
             && last.batch.num_rows() <= batch.num_rows()
         {
             batch = concat_batches(&batch.schema(), [&last.batch, &batch])?;
+            key_bytes += last.key_bytes;
             self.segments.pop_back();
         }
-        let _memory = memory.reserve(&batch)?;
-        self.segments.push_back(Arc::new(Segment { batch, _memory }));
+        let _memory = memory.reserve(&batch, key_bytes)?;
+        self.segments.push_back(Arc::new(Segment { batch, key_bytes, _memory }));
         self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }

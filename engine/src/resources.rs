@@ -159,9 +159,9 @@ impl fmt::Display for Pool {
 pub struct TableMemory(pub MemoryReservation);
 
 impl MemoryAccount for TableMemory {
-    fn reserve(&self, batch: &RecordBatch) -> Result<Box<dyn Any + Send + Sync>> {
+    fn reserve(&self, batch: &RecordBatch, key_bytes: usize) -> Result<Box<dyn Any + Send + Sync>> {
         let reservation = self.0.new_empty();
-        reservation.try_grow(get_record_batch_memory_size(batch)).sql()?;
+        reservation.try_grow(get_record_batch_memory_size(batch) + key_bytes).sql()?;
         Ok(Box::new(reservation))
     }
 }

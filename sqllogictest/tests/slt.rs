@@ -24,5 +24,14 @@ fn main() -> anyhow::Result<()> {
             }));
         }
     }
+    // The corpus is not ours to keep, so a sample runs only where there is a copy.
+    if let Some(corpus) = std::env::var_os("FIRESTEEL_SQLITE_CORPUS") {
+        for name in ["select1.test", "select2.test"] {
+            let file = Path::new(&corpus).join(name);
+            trials.push(Trial::test(format!("corpus/{name}"), move || {
+                Ok(run_file(&file, &Settings::default())?)
+            }));
+        }
+    }
     libtest_mimic::run(&Arguments::from_args(), trials).exit()
 }

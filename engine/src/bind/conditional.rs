@@ -1,6 +1,7 @@
 //! CASE, and the functions that are short for one.
 
-use datafusion::logical_expr::{Case, Expr, Operator};
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{Case, Expr, Operator, cast};
 use firesteel_catalog::{Result, Type};
 use itertools::Itertools;
 use sqlparser::ast::{CaseWhen, Expr as Ast};
@@ -52,11 +53,16 @@ impl Binder<'_> {
         if !is_trivial(&value.expr)
             && let Some((value, candidates)) = self.comparable_list(&value, &candidates)?
         {
-            let keys = candidates
-                .into_iter()
-                .map(|candidate| Ok(self.equality_key(candidate)?.expr))
-                .collect::<Result<_>>()?;
-            return Ok((Some(self.equality_key(value)?.expr), keys));
+            // DataFusion panics when it builds a look-up table of fixed-size binary constants.
+            let is_fixed_size = matches!(
+                self.equality_key(value.clone())?.ty.arrow(),
+                DataType::FixedSizeBinary(_)
+            );
+            let mut key = |value| {
+                self.partition_key(value)
+                    .map(|key| if is_fixed_size { cast(key, DataType::Binary) } else { key })
+            };
+            return Ok((Some(key(value)?), candidates.into_iter().map(key).try_collect()?));
         }
         let tests = candidates
             .into_iter()

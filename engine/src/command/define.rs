@@ -130,13 +130,19 @@ impl Connection {
         }
         let (mut kind, mut rows) = (RelationKind::Table(Default::default()), None);
         let columns = match &table.contents {
-            TableContents::Empty(columns) => {
+            TableContents::Empty { columns, keys } => {
+                let mut columns = columns.clone();
+                let keys = super::keys::resolve(
+                    keys,
+                    table.name.last(),
+                    &mut columns,
+                    &self.engine.catalog,
+                )?;
+                kind = RelationKind::Table(firesteel_catalog::Rows::with_keys(keys));
                 let mut binder =
                     Binder::new(self.engine.sources(), &self.context, Parameters::Values(&[]));
+                columns.iter().try_for_each(|column| binder.bind_default(column).map(drop))?;
                 columns
-                    .iter()
-                    .try_for_each(|column| binder.bind_default(column).map(drop))
-                    .map(|()| columns.clone())?
             }
             TableContents::Query { column_names, with_data, .. } => {
                 let (_, result) = self.query(statement, parameters).await?;

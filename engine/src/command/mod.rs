@@ -4,6 +4,7 @@ mod cache;
 mod define;
 mod explain;
 mod insert;
+mod keys;
 mod settings;
 
 use std::sync::Arc;

@@ -96,7 +96,10 @@ pub struct CreateTable {
 }
 
 pub enum TableContents {
-    Empty(Vec<Column>),
+    Empty {
+        columns: Vec<Column>,
+        keys: Vec<DeclaredKey>,
+    },
     Query {
         column_names: Vec<String>,
         query: Box<Query>,
@@ -130,4 +133,11 @@ pub enum TransactionCommand {
     Release(String),
     RollbackTo(String),
     SetModes { modes: TransactionModes, as_default: bool },
+}
+
+/// A PRIMARY KEY or UNIQUE constraint.
+pub struct DeclaredKey {
+    pub name: Option<String>,
+    pub is_primary: bool,
+    pub columns: Vec<String>,
 }

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 pub(crate) use command::*;
 use dialect::Firesteel;
-use firesteel_catalog::{Error, Result, Type, bail, error};
+use firesteel_catalog::{Error, Result, SqlState, Type, bail, error};
+use itertools::Itertools;
 use sqlparser::ast::{Expr, Ident, ObjectName, Query};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
@@ -122,8 +123,32 @@ fn with_parser<T>(sql: &str, work: impl FnOnce(&mut Parser, usize) -> Result<T>)
     let longest_chain = longest_chain(&tokens)?;
     let parser = Parser::new(&*DIALECT).with_recursion_limit(2 * MAX_DEPTH);
     with_stack_for(longest_chain, || {
-        work(&mut parser.with_tokens_with_locations(tokens), longest_chain)
+        let mut parser = parser.with_tokens_with_locations(tokens);
+        work(&mut parser, longest_chain).map_err(|error| explained(error, &parser.into_tokens()))
     })
+}
+
+/// Puts a syntax error down to a clause that is valid elsewhere, if the statement has one.
+fn explained(error: Error, tokens: &[TokenWithSpan]) -> Error {
+    const UNPARSED: [[&str; 2]; 9] = [
+        ["BETWEEN", "SYMMETRIC"],
+        ["EXCLUDE", "CURRENT"],
+        ["EXCLUDE", "GROUP"],
+        ["EXCLUDE", "TIES"],
+        ["EXCLUDE", "NO"],
+        ["SORT", "BY"],
+        ["DISTRIBUTE", "BY"],
+        ["CLUSTER", "BY"],
+        ["LATERAL", "VIEW"],
+    ];
+    let words = tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_)));
+    let mut pairs = words.map(|token| token.token.to_string().to_ascii_uppercase()).tuple_windows();
+    match pairs.find(|(first, second)| UNPARSED.contains(&[first.as_str(), second.as_str()])) {
+        Some((first, second)) if error.state() == SqlState::SYNTAX_ERROR => {
+            Error::unsupported(format_args!("{first} {second}"))
+        }
+        _ => error,
+    }
 }
 
 pub(crate) fn too_deep() -> Error {

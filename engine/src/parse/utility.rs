@@ -1,18 +1,18 @@
 //! The grammar of everything but queries and INSERT, on sqlparser's tokens.
 
-use std::collections::BTreeMap;
+mod table;
+
 use std::sync::Arc;
 
-use firesteel_catalog::{Column, Error, Result, SqlState};
+use firesteel_catalog::{Error, Result, SqlState};
 use itertools::Itertools;
 use sqlparser::ast::{self, TransactionAccessMode, TransactionMode};
-use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use super::source::with_source;
 use super::{
-    Command, CreateTable, CreateView, Name, ObjectKind, Parsed, Statement, Syntax, TableContents,
+    Command, CreateTable, CreateView, Name, ObjectKind, Parsed, Statement, Syntax,
     TransactionCommand, TransactionModes, identifier, resolve_type,
 };
 use crate::postgres::input::parse_bool;
@@ -151,6 +151,21 @@ impl Grammar<'_, '_> {
                 tag: "RESET",
             }),
             Some("show") if self.accept("all") => Ok(Command::Show(None)),
+            Some("show")
+                if self.accept_any(&[
+                    "tables",
+                    "databases",
+                    "schemas",
+                    "views",
+                    "columns",
+                    "partitions",
+                    "functions",
+                    "create",
+                ]) =>
+            {
+                Err(Error::unsupported("Spark's SHOW statement")
+                    .with_hint("Query information_schema."))
+            }
             Some("show") => Ok(Command::Show(Some(self.setting()?))),
             Some("prepare") => self.prepare(),
             Some("execute") => {
@@ -287,70 +302,6 @@ impl Grammar<'_, '_> {
             query,
             sql,
         })
-    }
-
-    fn table_contents(&mut self) -> Result<TableContents> {
-        let has_only_names =
-            matches!(self.parser.peek_nth_token_ref(2).token, Token::Comma | Token::RParen);
-        let has_brackets = self.parser.peek_token_ref().token == Token::LParen;
-        let column_names =
-            if has_only_names { self.bracketed(Self::identifier)? } else { Vec::new() };
-        let columns = self.bracketed(Self::column)?;
-        let (mut format, mut location, mut options) = (None, None, BTreeMap::new());
-        loop {
-            if self.accept_any(&["stored as", "using"]) {
-                format = Some(self.identifier()?);
-            } else if self.accept("location") {
-                location = Some(self.parser.parse_literal_string().syntax()?);
-            } else if self.accept("options") {
-                options.extend(self.bracketed(Self::option)?);
-            } else if !self.accept("on commit preserve rows") {
-                break;
-            }
-        }
-        self.refuse(
-            "on partitioned partition clustered inherits with tablespace tblproperties",
-            "in CREATE TABLE",
-        )?;
-        match (format, location.or_else(|| options.remove("path"))) {
-            (Some(format), Some(location)) => {
-                Ok(TableContents::Files { columns, format, location, options })
-            }
-            (Some(_), None) => Err(Error::unsupported("a file format without a LOCATION")),
-            (None, Some(_)) => self.expected("STORED AS or USING"),
-            (None, None) if has_brackets && column_names.is_empty() => {
-                Ok(TableContents::Empty(columns))
-            }
-            (None, None) => {
-                let query = self.expect("as").and_then(|()| self.query())?;
-                let with_data = self.accept("with data") || !self.accept("with no data");
-                Ok(TableContents::Query { column_names, query, with_data })
-            }
-        }
-    }
-
-    fn column(&mut self) -> Result<Column> {
-        const CONSTRAINTS: &str =
-            "constraint primary unique check foreign references generated like";
-        self.refuse(CONSTRAINTS, "in CREATE TABLE")?;
-        let mut column = Column::new(
-            self.identifier()?,
-            resolve_type(&self.parser.parse_data_type().syntax()?)?,
-        );
-        loop {
-            if self.accept("not null") {
-                column.nullable = false;
-            } else if self.accept("default") {
-                // A following NOT NULL belongs to the column, and not to the expression.
-                let above_not = PostgreSqlDialect {}.prec_value(Precedence::Like);
-                let source =
-                    with_source(self.parser, self.sql, |parser| parser.parse_subexpr(above_not));
-                column.default = Some(source.syntax()?.1);
-            } else if !self.accept("null") {
-                self.refuse("collate", "in CREATE TABLE")?;
-                return self.refuse(CONSTRAINTS, "in CREATE TABLE").map(|()| column);
-            }
-        }
     }
 
     /// A word, string or number, as text.

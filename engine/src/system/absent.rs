@@ -12,16 +12,6 @@ pub const TABLES: &[SystemTable] = &[
         set_option bool",
     ),
     SystemTable::empty(
-        2606,
-        "pg_constraint",
-        r#"oid oid, conname name, connamespace oid, contype "char", condeferrable bool,
-        condeferred bool, convalidated bool, conrelid oid, contypid oid, conindid oid,
-        conparentid oid, confrelid oid, confupdtype "char", confdeltype "char",
-        confmatchtype "char", conislocal bool, coninhcount int2, connoinherit bool,
-        conkey int2[], confkey int2[], conpfeqop oid[], conppeqop oid[], conffeqop oid[],
-        confdelsetcols int2[], conexclop oid[], conbin text"#,
-    ),
-    SystemTable::empty(
         2609,
         "pg_description",
         "objoid oid, classoid oid, objsubid int4, description text",

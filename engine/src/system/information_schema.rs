@@ -55,20 +55,6 @@ pub const TABLES: &[SystemTable] = &[
         rows: columns,
     },
     SystemTable::empty(
-        12_505,
-        "table_constraints",
-        "constraint_catalog name, constraint_schema name, constraint_name name, table_catalog name,
-        table_schema name, table_name name, constraint_type varchar, is_deferrable varchar,
-        initially_deferred varchar, enforced varchar, nulls_distinct varchar",
-    ),
-    SystemTable::empty(
-        12_506,
-        "key_column_usage",
-        "constraint_catalog name, constraint_schema name, constraint_name name, table_catalog name,
-        table_schema name, table_name name, column_name name, ordinal_position int4,
-        position_in_unique_constraint int4",
-    ),
-    SystemTable::empty(
         12_507,
         "referential_constraints",
         "constraint_catalog name, constraint_schema name, constraint_name name,
@@ -85,7 +71,7 @@ fn is_writable(relation: &Relation) -> bool {
     matches!(relation.kind, RelationKind::Table(_))
 }
 
-fn qualified_name(sources: &Sources, schema: &Schema, relation: &Relation) -> Row {
+pub(super) fn qualified_name(sources: &Sources, schema: &Schema, relation: &Relation) -> Row {
     row! {
         table_catalog: sources.context.identity.database,
         table_schema: schema.name,

@@ -7,6 +7,7 @@
 mod absent;
 mod cache;
 mod information_schema;
+mod keys;
 mod relations;
 mod server;
 mod table;
@@ -32,13 +33,19 @@ const SCHEMAS: &[SystemSchema] = &[
     SystemSchema {
         oid: CATALOG_SCHEMA_OID,
         name: CATALOG_SCHEMA,
-        families: &[relations::TABLES, types::TABLES, server::TABLES, absent::TABLES],
+        families: &[
+            relations::TABLES,
+            keys::CATALOG_TABLES,
+            types::TABLES,
+            server::TABLES,
+            absent::TABLES,
+        ],
     },
     SystemSchema { oid: 12_000, name: "system", families: &[cache::TABLES] },
     SystemSchema {
         oid: 12_500,
         name: "information_schema",
-        families: &[information_schema::TABLES],
+        families: &[information_schema::TABLES, keys::STANDARD_TABLES],
     },
 ];
 

@@ -188,3 +188,15 @@ async fn each_connection_has_its_own_state() {
     let theirs = value(&first, "SELECT 'pg_temp_' || pg_backend_pid()").await;
     assert_eq!(failure(&second, &format!("TABLE {theirs}.t")).await.0, "0A000");
 }
+
+#[tokio::test]
+async fn of_two_transactions_that_insert_one_key_only_the_first_commits() {
+    let server = Server::start(&[]);
+    let (first, second) = (server.connect().await, server.connect().await);
+    value(&first, "CREATE TABLE t (id int PRIMARY KEY, who text)").await;
+    value(&first, "BEGIN; INSERT INTO t VALUES (1, 'first')").await;
+    value(&second, "BEGIN; INSERT INTO t VALUES (2, 'second'), (1, 'second')").await;
+    value(&first, "COMMIT").await;
+    assert_eq!(failure(&second, "COMMIT").await.0, "23505");
+    assert_eq!(value(&second, "SELECT * FROM t").await, "1|first");
+}

@@ -39,7 +39,7 @@ pub const GRAMMAR: &Grammar = &[
         "greatest(<int>, <int>)", "least(<int>, <int>)", "length(<text>)", "strpos(<text>, <text>)",
         "CASE WHEN <test> THEN <int> ELSE <int> END", "CASE <int> WHEN <item> THEN <int> END",
         "(<exact>)::int", "(<test>)::int", "(<date> - @.d) % 100", "NULL::int", "(<int> & <int>)",
-        "(@.i / nullif(@.j, 0))",
+        "(@.i / nullif(@.j, 0))", "CASE (<number>) / 2.0 WHEN 0.5 THEN 1 WHEN <item> THEN 2 END",
     ]),
     ("exact", 2, &[
         "@.n", "1.5", "(<exact> + <int>)", "(<exact> * @.n)", "(<int> - <exact>)", "round(<exact>)",

@@ -37,8 +37,6 @@ use crate::error::FromDataFusion;
 use crate::exec::operator::{Operator, Produced, Run, source_stream};
 use crate::exec::{BATCH_ROWS, Plan};
 
-/// With more groups than this, a thread hands them on and starts again.
-const MAX_GROUPS: usize = 1 << 21;
 /// Sorted keys that span less than this are still best served by slots.
 const MIN_RUN_SPAN: u64 = 1 << 10;
 
@@ -216,12 +214,10 @@ impl Worker {
         let bytes = self.groups.as_ref().map_or(0, Groups::bytes)
             + self.accumulators.bytes()
             + dictionaries;
-        let is_full = |groups: &Groups| {
-            groups.len() >= if groups.is_streaming() { BATCH_ROWS } else { MAX_GROUPS }
-        };
+
         // Handing groups on early is always right, so running short of memory is no error here.
-        let must_flush =
-            self.groups.as_ref().is_some_and(is_full) || self.memory.try_resize(bytes).is_err();
+        let must_flush = self.groups.as_ref().is_some_and(Groups::is_full)
+            || self.memory.try_resize(bytes).is_err();
         if must_flush && self.has_rows { self.flush() } else { Ok(Produced::Batches(Vec::new())) }
     }
 

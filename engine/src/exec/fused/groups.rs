@@ -10,8 +10,13 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::kernels;
+use crate::exec::BATCH_ROWS;
 
-const MAX_SLOTS: usize = 1 << 21;
+/// Past this many slots, an array is used only if the table has several rows for each.
+const MAX_SPARSE_SLOTS: usize = 1 << 21;
+const MAX_SLOTS: usize = 1 << 26;
+/// With more groups than this in a hash table, a thread hands them on and starts again.
+const MAX_HASHED_GROUPS: usize = 1 << 21;
 /// A hash table with this many groups is judged by how much it has reduced its input.
 const TRIAL_GROUPS: usize = 1 << 17;
 const NO_GROUP: u32 = u32::MAX;
@@ -60,7 +65,8 @@ fn slot_count(bounds: &[(i64, i64)]) -> usize {
 impl Groups {
     /// `table_rows` keeps a small table from paying for a large array.
     pub fn new(width: usize, table_rows: usize) -> Self {
-        let max_slots = table_rows.saturating_mul(4).clamp(1024, MAX_SLOTS);
+        let sparse = table_rows.saturating_mul(4).clamp(1024, MAX_SPARSE_SLOTS);
+        let max_slots = (table_rows / 4).clamp(sparse, MAX_SLOTS);
         let (keys, index, hasher) = (Vec::new(), Index::Runs, RandomState::default());
         Self {
             keys,
@@ -78,9 +84,14 @@ impl Groups {
         self.keys.len() / self.width
     }
 
-    /// Whether earlier groups will get no more rows, so that nothing is gained by keeping them.
-    pub fn is_streaming(&self) -> bool {
-        matches!(self.index, Index::Runs)
+    /// Whether it is time to hand the groups on.
+    pub fn is_full(&self) -> bool {
+        match self.index {
+            Index::Slots { .. } => false,
+            // Earlier groups will get no more rows, so nothing is gained by keeping them.
+            Index::Runs => self.len() >= BATCH_ROWS,
+            Index::Hash(_) => self.len() >= MAX_HASHED_GROUPS,
+        }
     }
 
     pub fn bytes(&self) -> usize {
