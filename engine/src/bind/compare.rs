@@ -62,9 +62,10 @@ impl Binder<'_> {
                 "could not identify an equality operator for type {}",
                 value.ty.sql_name()
             ),
-            Base::Interval if value.ty.is_array => {
-                Err(Error::unsupported("comparing arrays of intervals"))
-            }
+            Base::Interval | Base::Jsonb if value.ty.is_array => Err(Error::unsupported(
+                format_args!("comparing values of type {}", value.ty.sql_name()),
+            )),
+            Base::Jsonb => Ok(self.call(&internal::JSON_KEY, vec![value], Type::JSONB)),
             Base::Interval => {
                 Ok(self.call(&internal::SORT_KEY, vec![value], Type::inferred_decimal(38, 0)))
             }
@@ -148,7 +149,12 @@ impl Binder<'_> {
         // DataFusion's comparisons already take the two zeros of a float as equal.
         let key =
             if is_ordering && !left.ty.is_float() { Self::order_key } else { Self::equality_key };
-        Ok(binary_expr(key(self, left)?.expr, operator, key(self, right)?.expr))
+        let is_null = |side: &Typed| side.literal().is_some_and(ScalarValue::is_null);
+        let is_unknown = (is_null(&left) || is_null(&right))
+            && !matches!(operator, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom);
+        let test = binary_expr(key(self, left)?.expr, operator, key(self, right)?.expr);
+        // As in PostgreSQL, the other side is then not evaluated, and cannot fail.
+        Ok(if is_unknown { Typed::null(Type::BOOL)?.expr } else { test })
     }
 
     /// Rows compare field by field, and the first unequal pair decides an ordering.

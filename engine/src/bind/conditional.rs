@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Case, Expr, Operator, cast};
-use firesteel_catalog::{Result, Type};
+use firesteel_catalog::{Base, Result, Type};
 use itertools::Itertools;
 use sqlparser::ast::{CaseWhen, Expr as Ast};
 
@@ -97,11 +97,11 @@ impl Binder<'_> {
                 crate::postgres::coercion::common_numeric([own])
             }
             (own, other) if other.is_float() && !own.is_float() => Type::FLOAT8,
-            (own, _) if own.is(firesteel_catalog::Base::Varchar) => Type::TEXT,
+            (own, _) if own.is(Base::Varchar) => Type::TEXT,
             (own, _) => own,
         };
         let (left, right) = self.comparable(value.clone(), "=", other)?;
-        if left.ty == ty && ty.base != firesteel_catalog::Base::Interval && !ty.is_array {
+        if left.ty == ty && !matches!(ty.base, Base::Interval | Base::Jsonb) && !ty.is_array {
             return Ok(self.call(&internal::NULL_IF, vec![left, right], ty));
         }
         let is_equal = self.compare(left, Operator::Eq, right)?;

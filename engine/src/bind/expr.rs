@@ -371,7 +371,10 @@ impl Binder<'_> {
     fn subscript(&mut self, value: Typed, subscript: &Subscript) -> Result<Typed> {
         if let (Subscript::Index { index }, true) = (subscript, value.ty.is(Base::Jsonb)) {
             let key = self.expr(index)?;
-            return self.call_named("->", vec![value, key]);
+            // As a path, so that one key serves for an object and for an array.
+            let key = self.convert(key, Type::TEXT, Coercion::Explicit)?;
+            let path = self.call(&internal::ARRAY, vec![key], Type::TEXT.array());
+            return self.call_named("#>", vec![value, path]);
         }
         if !value.ty.is_array {
             bail!(

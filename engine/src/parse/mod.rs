@@ -130,7 +130,9 @@ fn with_parser<T>(sql: &str, work: impl FnOnce(&mut Parser, usize) -> Result<T>)
 
 /// Puts a syntax error down to a clause that is valid elsewhere, if the statement has one.
 fn explained(error: Error, tokens: &[TokenWithSpan]) -> Error {
-    const UNPARSED: [[&str; 2]; 9] = [
+    const UNPARSED: [[&str; 2]; 11] = [
+        ["(", "VARIADIC"],
+        [",", "VARIADIC"],
         ["BETWEEN", "SYMMETRIC"],
         ["EXCLUDE", "CURRENT"],
         ["EXCLUDE", "GROUP"],
@@ -145,7 +147,7 @@ fn explained(error: Error, tokens: &[TokenWithSpan]) -> Error {
     let mut pairs = words.map(|token| token.token.to_string().to_ascii_uppercase()).tuple_windows();
     match pairs.find(|(first, second)| UNPARSED.contains(&[first.as_str(), second.as_str()])) {
         Some((first, second)) if error.state() == SqlState::SYNTAX_ERROR => {
-            Error::unsupported(format_args!("{first} {second}"))
+            Error::unsupported(format!("{first} {second}").trim_start_matches(['(', ',', ' ']))
         }
         _ => error,
     }

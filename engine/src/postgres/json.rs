@@ -5,8 +5,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::LazyLock;
 
 use firesteel_catalog::{Error, Result, bail, error};
+use regex::{Captures, Regex};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -119,6 +121,20 @@ pub fn canonical(json: &str) -> Result<String> {
     let mut out = String::with_capacity(json.len());
     write_canonical(validate(json)?, 0, &mut out)?;
     Ok(out)
+}
+
+/// A `jsonb` value without the trailing zeros of its numbers, which equality ignores.
+pub fn equality_key(canonical: &str) -> Cow<'_, str> {
+    static STRING_OR_FRACTION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(?:[^"\\]|\\.)*"|\.[0-9]+"#).expect("the pattern is valid")
+    });
+    if !canonical.contains('.') {
+        return canonical.into();
+    }
+    // A string ends with its quote, so nothing is trimmed from it.
+    let trimmed =
+        |found: &Captures| found[0].trim_end_matches('0').trim_end_matches('.').to_owned();
+    STRING_OR_FRACTION.replace_all(canonical, trimmed)
 }
 
 pub fn check_depth(depth: usize) -> Result<()> {

@@ -27,6 +27,11 @@ use crate::postgres::value::{build, map};
 
 pub static CAST: Function = Function::internal("cast", |call| convert(call, Coercion::Explicit));
 
+pub static JSON_KEY: Function = Function::internal("json_key", |call| {
+    let documents = call.reader::<&str>(0)?;
+    build(call.rows, |row| Ok(documents.get(row).map(crate::postgres::json::equality_key)))
+});
+
 /// Like [`CAST`], but text that is too long is an error.
 pub static ASSIGNMENT_CAST: Function =
     Function::internal("assignment_cast", |call| convert(call, Coercion::Assignment));
