@@ -11,8 +11,8 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, DFSchemaRef};
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, Expr, FetchType, Join, JoinType, Limit, LogicalPlan, Operator, SkipType,
-    lit,
+    Aggregate, BinaryExpr, Expr, ExprSchemable, FetchType, Join, JoinType, Limit, LogicalPlan,
+    Operator, SkipType, lit,
 };
 use firesteel_catalog::{Error, Result};
 use itertools::Itertools;
@@ -361,6 +361,10 @@ impl Binder<'_> {
                         .filter(|(_, own)| {
                             !own.is_volatile()
                                 && !contains(own, |part| domain.position(part).is_some())
+                        })
+                        // A float's two zeros are equal, but would make two partitions of a window.
+                        .filter(|(_, own)| {
+                            own.get_type(input.schema()).is_ok_and(|ty| !ty.is_floating())
                         })
                         .find_map(|(outer, own)| {
                             Some((domain.position(outer)?, own.as_ref().clone()))

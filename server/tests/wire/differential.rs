@@ -58,8 +58,11 @@ fn is_same_value(ours: &str, theirs: &str, ty: &Type) -> bool {
     };
     let is_rounded = |text: &str| text.contains('.') && text.len() > 12;
     let tolerance = match *ty {
-        // A sum that cancels leaves its rounding error where PostgreSQL may have zero.
-        Type::FLOAT8 => 1e-12 * a.abs().max(if a == 0.0 || b == 0.0 { 0.01 } else { 0.0 }),
+        // A sum that cancels leaves only its rounding error, which depends on the order of terms.
+        Type::FLOAT8 if [a, b].iter().all(|x| *x == 0.0 || (1e-30..1e-14).contains(&x.abs())) => {
+            1e-14
+        }
+        Type::FLOAT8 => 1e-12 * a.abs(),
         Type::NUMERIC if is_rounded(ours) || is_rounded(theirs) => 1e-15 * a.abs(),
         _ => return ours == theirs,
     };
