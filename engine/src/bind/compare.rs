@@ -154,7 +154,7 @@ impl Binder<'_> {
             && !matches!(operator, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom);
         let test = binary_expr(key(self, left)?.expr, operator, key(self, right)?.expr);
         // As in PostgreSQL, the other side is then not evaluated, and cannot fail.
-        Ok(if is_unknown { Typed::null(Type::BOOL)?.expr } else { test })
+        Ok(if is_unknown { build::null_boolean() } else { test })
     }
 
     /// Rows compare field by field, and the first unequal pair decides an ordering.

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_e
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use crate::error::DataFusionResult;
-use crate::plan::build::{all, any};
+use crate::plan::build::{all, any, null_boolean};
 
 #[derive(Debug)]
 pub struct SimplifyConditions;
@@ -95,7 +95,7 @@ fn comparison(left: Expr, op: Operator, right: Expr) -> Expr {
     let is_plain =
         |value: &ScalarValue| !value.data_type().is_floating() && !value.data_type().is_nested();
     match (left.as_literal(), right.as_literal(), op.swap()) {
-        (Some(null), ..) | (_, Some(null), _) if null.is_null() => lit(ScalarValue::Boolean(None)),
+        (Some(null), ..) | (_, Some(null), _) if null.is_null() => null_boolean(),
         (Some(a), Some(b), _)
             if is_plain(a)
                 && let Some(order) = a.partial_cmp(b) =>

@@ -143,13 +143,16 @@ fn explained(error: Error, tokens: &[TokenWithSpan]) -> Error {
         ["CLUSTER", "BY"],
         ["LATERAL", "VIEW"],
     ];
+    if error.state() != SqlState::SYNTAX_ERROR {
+        return error;
+    }
     let words = tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_)));
     let mut pairs = words.map(|token| token.token.to_string().to_ascii_uppercase()).tuple_windows();
     match pairs.find(|(first, second)| UNPARSED.contains(&[first.as_str(), second.as_str()])) {
-        Some((first, second)) if error.state() == SqlState::SYNTAX_ERROR => {
+        Some((first, second)) => {
             Error::unsupported(format!("{first} {second}").trim_start_matches(['(', ',', ' ']))
         }
-        _ => error,
+        None => error,
     }
 }
 
