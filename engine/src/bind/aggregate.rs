@@ -7,10 +7,10 @@
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::{
-    approx_distinct, array_agg, correlation, count, covariance, first_last, regr, stddev, variance,
+    approx_distinct, correlation, count, covariance, first_last, regr, stddev, variance,
 };
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, cast, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, Operator, SortExpr, cast, lit};
 use firesteel_catalog::{Base, Error, Result, Type, bail};
 use itertools::Itertools;
 use sqlparser::ast::{
@@ -18,9 +18,9 @@ use sqlparser::ast::{
     FunctionArguments,
 };
 
+use super::arguments::{argument_list, plain_arguments};
 use super::block::Clause;
-use super::function::{argument_list, plain_arguments};
-use super::typed::{no_such_function, types_of};
+use super::typed::no_such_function;
 use super::window::Over;
 use super::{Binder, Typed};
 use crate::plan::build;
@@ -50,7 +50,7 @@ pub struct Modifiers {
 }
 
 impl Modifiers {
-    fn also_where(&self, condition: Expr) -> Self {
+    pub fn also_where(&self, condition: Expr) -> Self {
         let filter = self.filter.clone().map_or(condition.clone(), |filter| filter.and(condition));
         Self { filter: Some(filter), ..self.clone() }
     }
@@ -63,6 +63,9 @@ impl Binder<'_> {
         call: &ast::Function,
     ) -> Result<Typed> {
         let outer = self.block().clause;
+        if call.over.is_some() && outer == Clause::Aggregate {
+            bail!(GROUPING_ERROR, "aggregate function calls cannot contain window function calls");
+        }
         if call.over.is_some() && outer != Clause::Select {
             bail!(WINDOWING_ERROR, "window functions are not allowed in {}", outer.name());
         }
@@ -140,7 +143,7 @@ impl Binder<'_> {
     }
 
     /// Records a call of one simple aggregate, and gives the column that will hold its value.
-    fn emit(
+    pub(super) fn emit(
         &mut self,
         function: Arc<AggregateUDF>,
         arguments: Vec<Expr>,
@@ -156,16 +159,14 @@ impl Binder<'_> {
         };
         let arguments: Vec<Expr> = arguments.into_iter().map(guard).collect();
         if let Some(over) = &modifiers.over {
-            return Ok(self.emit_window(
-                function.into(),
-                arguments,
-                modifiers.filter.clone(),
-                over,
-                ty,
-            ));
+            return Ok(self.emit_over(function, arguments, modifiers.filter.clone(), over, ty));
         }
         let name = function.name().to_owned();
-        let order_by = if name == "array_agg" { modifiers.order_by.clone() } else { Vec::new() };
+        let order_by = if matches!(name.as_str(), "array_agg" | "first_value") {
+            modifiers.order_by.clone()
+        } else {
+            Vec::new()
+        };
         let filter = modifiers.filter.clone().map(Box::new);
         let call = Expr::AggregateFunction(AggregateFunction::new_udf(
             function,
@@ -211,7 +212,7 @@ impl Binder<'_> {
         level.unwrap_or(innermost)
     }
 
-    fn count(&mut self, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
+    pub(super) fn count(&mut self, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
         let value = if modifiers.is_distinct {
             self.partition_key(value.clone())?
         } else {
@@ -241,39 +242,6 @@ impl Binder<'_> {
         self.operate(total, "/", count)
     }
 
-    fn collect(&mut self, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
-        let value = self.settle(value.clone())?;
-        if value.ty.is_array {
-            return Err(crate::postgres::array::multidimensional());
-        }
-        let ty = value.ty.computed().array();
-        if !modifiers.is_distinct {
-            return self.emit(array_agg::array_agg_udaf(), vec![value.expr], ty, modifiers);
-        }
-        // PostgreSQL finds distinct values by sorting, and people rely on the order that leaves.
-        let key = self.order_key(value.clone()).or_else(|_| self.equality_key(value.clone()))?.expr;
-        let (ascending, nulls_first) = match &modifiers.order_by[..] {
-            [] => (true, false),
-            [only] if only.expr == key => (only.asc, only.nulls_first),
-            _ => bail!(
-                INVALID_COLUMN_REFERENCE,
-                "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list"
-            ),
-        };
-        let all = self.emit(
-            array_agg::array_agg_udaf(),
-            vec![value.expr],
-            ty,
-            &Modifiers { order_by: Vec::new(), ..modifiers.clone() },
-        )?;
-        let flags = [!ascending, nulls_first].map(|flag| Typed::constant(flag, Type::BOOL));
-        Ok(self.call(&internal::SORT_DISTINCT, [all].into_iter().chain(flags).collect(), ty))
-    }
-
-    fn collect_present(&mut self, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
-        self.collect(value, &modifiers.also_where(value.expr.clone().is_not_null()))
-    }
-
     fn spread(&mut self, name: &str, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
         let (is_sample, is_root) = (!name.ends_with("_pop"), name.starts_with("stddev"));
         if value.ty.is_float() || value.is_unknown() {
@@ -285,19 +253,22 @@ impl Binder<'_> {
             };
             return self.on_floats(function, std::slice::from_ref(value), modifiers);
         }
-        if modifiers.is_distinct {
-            return Err(Error::unsupported(format_args!(
-                "{name}(DISTINCT) of type {}",
-                value.ty.sql_name()
-            )));
-        }
         let exact = self.coerce(value.clone(), Type::NUMERIC, Coercion::Implicit)?;
         let square = self.arithmetic(exact.clone(), Arithmetic::Multiply, exact.clone())?;
-        let mut arguments = vec![
-            self.count(value, modifiers)?,
-            self.sum(&exact, modifiers)?,
-            self.sum(&square, modifiers)?,
-        ];
+        let squares = if modifiers.is_distinct {
+            // A value and its negation have one square, so each sign is summed apart.
+            let zero = Typed::constant(0, Type::INT4);
+            let is_negative = self.compare(exact.clone(), Operator::Lt, zero.clone())?;
+            let [negative, other] = [is_negative.clone(), !is_negative].map(|sign| {
+                let total = self.sum(&square, &modifiers.also_where(sign))?;
+                self.coalesce(vec![total, zero.clone()])
+            });
+            self.arithmetic(negative?, Arithmetic::Add, other?)?
+        } else {
+            self.sum(&square, modifiers)?
+        };
+        let mut arguments =
+            vec![self.count(value, modifiers)?, self.sum(&exact, modifiers)?, squares];
         arguments.extend([is_sample, is_root].map(|flag| Typed::constant(flag, Type::BOOL)));
         Ok(self.call(&internal::VARIANCE, arguments, Type::NUMERIC))
     }
@@ -337,6 +308,25 @@ impl Binder<'_> {
             }
             ("sum", [value]) => self.sum(value, modifiers),
             ("avg", [value]) if sum_type(value.ty).is_some() => self.average(value, modifiers),
+            // Arrow would compare the elements of these by their stored form.
+            ("min" | "max", [value])
+                if value.ty.is_array && matches!(value.ty.base, Base::Interval | Base::Jsonb) =>
+            {
+                if modifiers.over.is_some() {
+                    return Err(Error::unsupported(format_args!(
+                        "{name} of {} over a window",
+                        value.ty.sql_name()
+                    )));
+                }
+                let order_by = vec![self.order_key(value.clone())?.expr.sort(name == "min", false)];
+                let modifiers = Modifiers { is_distinct: false, order_by, ..modifiers.clone() };
+                self.emit(
+                    first_last::first_value_udaf(),
+                    vec![value.expr.clone()],
+                    value.ty,
+                    &modifiers,
+                )
+            }
             ("min" | "max", [value])
                 if !matches!(
                     value.ty.base,
@@ -419,100 +409,6 @@ impl Binder<'_> {
             }
             _ => self.over_collected(name, arguments, modifiers),
         }
-    }
-
-    /// The aggregates that are a function of all the values, collected in an array.
-    fn over_collected(
-        &mut self,
-        name: &str,
-        arguments: Vec<Typed>,
-        modifiers: &Modifiers,
-    ) -> Result<Typed> {
-        let types = types_of(&arguments);
-        let (finish, inputs) = match (name, &arguments[..]) {
-            ("array_agg", [value]) => return self.collect(value, modifiers),
-            ("collect_list" | "collect_set", [value]) => {
-                let all = self.collect_present(
-                    value,
-                    &Modifiers {
-                        is_distinct: name == "collect_set" || modifiers.is_distinct,
-                        ..modifiers.clone()
-                    },
-                )?;
-                return self.coalesce(vec![all, Typed::untyped(Some("{}"))]);
-            }
-            ("string_agg", [value, separator])
-                if is_implicit(value.ty, Type::TEXT) && is_implicit(separator.ty, Type::TEXT) =>
-            {
-                let value = self.convert(value.clone(), Type::TEXT, Coercion::Implicit)?;
-                let separator = self.coalesce(vec![separator.clone(), Typed::text("")])?;
-                if separator.expr.any_column_refs() {
-                    return Err(Error::unsupported(
-                        "string_agg with a separator that varies by row",
-                    ));
-                }
-                ("array_to_string", vec![self.collect_present(&value, modifiers)?, separator])
-            }
-            ("json_agg" | "jsonb_agg", [value]) => {
-                let json = self.call_named(
-                    if name == "json_agg" { "to_json" } else { "to_jsonb" },
-                    vec![value.clone()],
-                )?;
-                let collected =
-                    self.collect(if modifiers.is_distinct { value } else { &json }, modifiers)?;
-                let list = self.call(&internal::JSON_LIST, vec![collected], Type::JSON);
-                return self.convert(list, json.ty, Coercion::Explicit);
-            }
-            ("json_object_agg" | "jsonb_object_agg", [key, value]) if !modifiers.is_distinct => {
-                let member =
-                    self.call_named("json_build_object", vec![key.clone(), value.clone()])?;
-                let members = self.collect(&member, modifiers)?;
-                let object = self.call(&internal::JSON_MERGE, vec![members], Type::JSON);
-                return self.convert(
-                    object,
-                    if name == "json_object_agg" { Type::JSON } else { Type::JSONB },
-                    Coercion::Explicit,
-                );
-            }
-            ("median", [value]) => {
-                let arguments = vec![
-                    Typed::constant(0.5, Type::FLOAT8),
-                    value.clone(),
-                    Typed::constant(false, Type::BOOL),
-                ];
-                return self.over_collected("percentile_cont", arguments, modifiers);
-            }
-            ("percentile_cont" | "percentile_disc" | "mode", [direct @ .., value, descending])
-                if direct.len() == usize::from(name != "mode") =>
-            {
-                let value = match name == "percentile_cont" && is_number(value.ty) {
-                    true => self.convert(value.clone(), Type::FLOAT8, Coercion::Implicit)?,
-                    false => self.settle(value.clone())?,
-                };
-                if name == "percentile_cont" && !matches!(value.ty, Type::FLOAT8 | Type::INTERVAL) {
-                    return Err(no_such_function(name, &types[..2]));
-                }
-                self.order_key(value.clone())?;
-                let mut inputs = vec![self.collect_present(&value, modifiers)?, descending.clone()];
-                let mut result = value.ty.computed();
-                for fraction in direct {
-                    let ty = if fraction.ty.is_array { Type::FLOAT8.array() } else { Type::FLOAT8 };
-                    result.is_array = ty.is_array;
-                    inputs.push(
-                        self.convert(fraction.clone(), ty, Coercion::Implicit)
-                            .map_err(|_| no_such_function(name, &types[..2]))?,
-                    );
-                }
-                let function = match name {
-                    "mode" => &internal::MODE,
-                    "percentile_disc" => &internal::PERCENTILE_DISC,
-                    _ => &internal::PERCENTILE_CONT,
-                };
-                return Ok(self.call(function, inputs, result));
-            }
-            _ => return Err(no_such_function(name, &types)),
-        };
-        self.call_named(finish, inputs)
     }
 }
 

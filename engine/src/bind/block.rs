@@ -100,6 +100,8 @@ pub struct Block {
     /// The arguments of each `GROUPING(…)`.
     pub groupings: Vec<(Vec<Expr>, Column)>,
     pub steps: Vec<Step>,
+    /// The subqueries of the select list and GROUP BY, by their text.
+    pub subqueries: HashMap<String, Typed>,
     pub named_windows: Vec<NamedWindowDefinition>,
     pub join_hints: Vec<JoinHint>,
     /// Columns of this block that subqueries refer to.
@@ -219,6 +221,10 @@ impl Binder<'_> {
                     .into_iter()
                     .map(|column| self.mention(level, column, place))
                     .try_collect()?;
+                if let Some(presence) = range.presence.take() {
+                    let presence = Typed::boolean(presence).named("*");
+                    range.presence = Some(self.mention(level, presence, place)?.value.expr);
+                }
                 return Ok(Some(range));
             }
         }

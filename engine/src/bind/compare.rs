@@ -11,6 +11,7 @@ use super::operator::symbol;
 use super::typed::{no_such_operator, types_of};
 use super::{Binder, Typed};
 use crate::error::FromDataFusion;
+use crate::parse::prefixed;
 use crate::plan::build::{self, all, any};
 use crate::postgres::coercion::{Coercion, common_type, exact_digits, is_implicit, is_number};
 use crate::postgres::function::arithmetic::common_number;
@@ -62,9 +63,7 @@ impl Binder<'_> {
                 "could not identify an equality operator for type {}",
                 value.ty.sql_name()
             ),
-            Base::Interval | Base::Jsonb if value.ty.is_array => Err(Error::unsupported(
-                format_args!("comparing values of type {}", value.ty.sql_name()),
-            )),
+            Base::Interval | Base::Jsonb if value.ty.is_array => self.order_key(value),
             Base::Jsonb => Ok(self.call(&internal::JSON_KEY, vec![value], Type::JSONB)),
             Base::Interval => {
                 Ok(self.call(&internal::SORT_KEY, vec![value], Type::inferred_decimal(38, 0)))
@@ -81,12 +80,9 @@ impl Binder<'_> {
                 "could not identify an ordering operator for type {}",
                 ty.sql_name()
             ),
-            ty if matches!(ty.base, Base::Jsonb | Base::Record) => {
-                Err(Error::unsupported(format_args!("ordering by type {}", ty.sql_name())))
-            }
+            ty if ty.base == Base::Record => self.record_key(value),
             ty if ty.is_float() => Ok(self.call(&internal::SORT_KEY, vec![value], ty)),
-            ty if ty.is_array => {
-                let value = self.equality_key(value)?;
+            ty if ty.is_array || ty.is(Base::Jsonb) => {
                 Ok(self.call(&internal::SORT_KEY, vec![value], Type::BYTEA))
             }
             _ => self.equality_key(value),
@@ -146,6 +142,9 @@ impl Binder<'_> {
             _ => "=".to_owned(),
         };
         let (left, right) = self.comparable(left, &symbol, right)?;
+        if is_ordering && left.ty.is(Base::Record) {
+            self.records.check_alike(&left.expr, &right.expr)?;
+        }
         // DataFusion's comparisons already take the two zeros of a float as equal.
         let key =
             if is_ordering && !left.ty.is_float() { Self::order_key } else { Self::equality_key };
@@ -164,6 +163,15 @@ impl Binder<'_> {
         operator: Operator,
         right: Vec<Typed>,
     ) -> Result<Expr> {
+        let is_record = |side: &[Typed]| matches!(side, [only] if only.ty.is(Base::Record));
+        if left.len() != right.len() && is_record(&left) {
+            let right = vec![self.record(right)?];
+            return self.compare_rows(left, operator, right);
+        }
+        if left.len() != right.len() && is_record(&right) {
+            let left = vec![self.record(left)?];
+            return self.compare_rows(left, operator, right);
+        }
         if left.len() != right.len() {
             bail!(SYNTAX_ERROR, "unequal number of entries in row expressions");
         }
@@ -209,17 +217,19 @@ impl Binder<'_> {
         high: &Ast,
         negated: bool,
     ) -> Result<Typed> {
+        let symmetric = prefixed(low, "SYMMETRIC");
+        let low = symmetric.or(prefixed(low, "ASYMMETRIC")).unwrap_or(low);
         let (value, low, high) = (self.operands(value)?, self.operands(low)?, self.operands(high)?);
-        Ok(Typed::boolean(match negated {
-            true => self.compare_rows(value.clone(), Operator::Lt, low)?.or(self.compare_rows(
-                value,
-                Operator::Gt,
-                high,
-            )?),
-            false => self
-                .compare_rows(value.clone(), Operator::GtEq, low)?
-                .and(self.compare_rows(value, Operator::LtEq, high)?),
-        }))
+        let reversed = symmetric.map(|_| (high.clone(), low.clone()));
+        let mut tests = Vec::new();
+        for (low, high) in [(low, high)].into_iter().chain(reversed) {
+            let mut test = |operator, bound| self.compare_rows(value.clone(), operator, bound);
+            tests.push(match negated {
+                true => test(Operator::Lt, low)?.or(test(Operator::Gt, high)?),
+                false => test(Operator::GtEq, low)?.and(test(Operator::LtEq, high)?),
+            });
+        }
+        Ok(Typed::boolean(if negated { all(tests) } else { any(tests) }))
     }
 
     pub(super) fn in_list(&mut self, value: &Ast, list: &[Ast]) -> Result<Typed> {
@@ -347,9 +357,10 @@ impl Binder<'_> {
                 Expr::Placeholder(_) | Expr::Literal(..) => {
                     Ok(Typed::boolean(build::null_boolean()))
                 }
-                _ => Err(Error::unsupported(format_args!(
-                    "{symbol} with ANY or ALL over an array that is not a constant"
-                ))),
+                _ => {
+                    let found = self.any_element(value, symbol, array, is_all)?;
+                    Ok(if is_all { Typed::boolean(!found.expr) } else { found })
+                }
             };
         };
         let value = if value.is_unknown() {

@@ -37,10 +37,13 @@ impl Binder<'_> {
         let mut results = self.exprs(branches.iter().map(|branch| &branch.result))?;
         results.insert(0, otherwise);
         let (results, ty) = self.unify(results, "CASE")?;
+        let records = if ty.is(Base::Record) { results.clone() } else { Vec::new() };
         let mut results = results.into_iter().map(Box::new);
         let otherwise = results.next();
         let branches = tests.into_iter().map(Box::new).zip(results).collect();
-        Ok(Typed::new(Expr::Case(Case::new(base.map(Box::new), branches, otherwise)), ty))
+        let case = Expr::Case(Case::new(base.map(Box::new), branches, otherwise));
+        self.records.inherit(&case, &records);
+        Ok(Typed::new(case, ty))
     }
 
     /// Compares a column with each candidate. Anything costlier stays the CASE's operand, which

@@ -7,6 +7,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, DFSchemaRef};
 use datafusion::logical_expr::utils::split_conjunction_owned;
@@ -19,19 +20,21 @@ use itertools::Itertools;
 
 use super::Binder;
 use crate::error::{FromDataFusion, IntoDataFusion};
-use crate::plan::build;
-use crate::plan::inspect::{contains, outer_columns, replace};
+use crate::plan::inspect::{contains, outer_columns, replace, walk_plan};
+use crate::plan::{Table, build};
 
-struct Domain {
+pub struct Domain {
     source: LogicalPlan,
-    columns: Vec<Column>,
+    pub columns: Vec<Column>,
+    /// The working tables of the recursive queries being rewritten, which now hold the domain too.
+    pub working: Vec<(String, SchemaRef)>,
     /// Whether the domain was joined in anywhere. If not, equalities stood in for it, and the
     /// pushed plan has no NULL in its copies of the columns.
     is_joined: bool,
 }
 
 /// A plan with the domain pushed into it, and its copy of each of the domain's columns.
-type Pushed = (LogicalPlan, Vec<Expr>);
+pub type Pushed = (LogicalPlan, Vec<Expr>);
 
 impl Domain {
     fn position(&self, expr: &Expr) -> Option<usize> {
@@ -40,7 +43,15 @@ impl Domain {
     }
 
     fn is_used_by(&self, plan: &LogicalPlan) -> bool {
-        outer_columns(plan).iter().any(|column| self.columns.contains(column))
+        let mut is_used = outer_columns(plan).iter().any(|column| self.columns.contains(column));
+        walk_plan(plan, &mut |node| is_used |= self.widened(node).is_some());
+        is_used
+    }
+
+    /// The name and new columns of the working table that `node` scans, if it is one of ours.
+    fn widened(&self, node: &LogicalPlan) -> Option<&(String, SchemaRef)> {
+        let table = Table::working(node)?;
+        self.working.iter().find(|(name, _)| *name == table.name)
     }
 
     fn resolve(&self, expr: Expr, copies: &[Expr]) -> Result<Expr> {
@@ -149,7 +160,8 @@ impl Binder<'_> {
         if columns.is_empty() {
             return build::join(left, right, kind, conditions);
         }
-        let mut domain = Domain { source: left.clone(), columns, is_joined: false };
+        let mut domain =
+            Domain { source: left.clone(), columns, working: Vec::new(), is_joined: false };
         let is_summary = kind == JoinType::Inner
             && matches!(&right, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty());
         let attempt = |this: &mut Self, domain: &mut Domain| match &right {
@@ -238,7 +250,7 @@ impl Binder<'_> {
     }
 
     /// The distinct values of the domain, under fresh names.
-    fn instantiate(&mut self, domain: &mut Domain) -> Result<Pushed> {
+    pub(super) fn instantiate(&mut self, domain: &mut Domain) -> Result<Pushed> {
         domain.is_joined = true;
         let (named, copies): (Vec<Expr>, Vec<Expr>) = domain
             .columns
@@ -255,7 +267,7 @@ impl Binder<'_> {
         ))
     }
 
-    fn push(&mut self, plan: &LogicalPlan, domain: &mut Domain) -> Result<Pushed> {
+    pub(super) fn push(&mut self, plan: &LogicalPlan, domain: &mut Domain) -> Result<Pushed> {
         if !domain.is_used_by(plan) {
             let (values, copies) = self.instantiate(domain)?;
             return Ok((build::join(values, plan.clone(), JoinType::Inner, Vec::new())?, copies));
@@ -336,7 +348,11 @@ impl Binder<'_> {
                 let (input, copies) = self.push(plan.inputs()[0], domain)?;
                 Ok((rebuild(plan, input, |expr| domain.resolve(expr, &copies))?, copies))
             }
-            _ => Err(Error::unsupported("a recursive query that refers to an enclosing query")),
+            LogicalPlan::RecursiveQuery(query) => self.push_into_recursion(query, domain),
+            _ => match domain.widened(plan) {
+                Some((name, schema)) => self.scan_widened(plan, name, schema),
+                None => Err(Error::internal(format_args!("{} refers outward", plan.display()))),
+            },
         }
     }
 

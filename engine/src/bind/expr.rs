@@ -13,10 +13,10 @@ use super::column_name::trim_function;
 use super::operator::Pattern;
 use super::typed::types_of;
 use super::{Binder, Named, Typed};
-use crate::parse::{At, Name, identifier, resolve_type};
+use crate::parse::{At, Name, identifier, is_star, resolve_type};
 use crate::postgres::array::multidimensional;
 use crate::postgres::coercion::Coercion;
-use crate::postgres::function::internal;
+use crate::postgres::function::{Shape, internal, overloads};
 
 /// Where an expression starts.
 pub fn start_of(mut expr: &Ast) -> Location {
@@ -44,7 +44,7 @@ pub fn unparenthesized(mut expr: &Ast) -> &Ast {
 
 impl Binder<'_> {
     pub(super) fn expr(&mut self, expr: &Ast) -> Result<Typed> {
-        match self.nested(|this| this.dispatch(unparenthesized(expr))) {
+        match self.nested(|this| this.reusing_subquery(unparenthesized(expr), Self::dispatch)) {
             Err(error) if !error.has_place() => Err(error).at(start_of(expr)),
             bound => bound,
         }
@@ -170,8 +170,14 @@ impl Binder<'_> {
             Ast::Subquery(query) => self.scalar_subquery(query),
             Ast::Array(array) => self.array(&array.elem, None),
             Ast::Tuple(fields) => {
-                let fields = self.exprs(fields)?;
+                let fields = self.row_items(fields)?;
                 self.record(fields)
+            }
+            Ast::QualifiedWildcard(name, _) => {
+                self.starred(name).and_then(|range| self.range_value(range))
+            }
+            Ast::Prefixed { prefix, .. } => {
+                bail!(SYNTAX_ERROR, "syntax error at or near \"{prefix}\"")
             }
             Ast::Function(function) => self.function(function),
             Ast::AtTimeZone { timestamp, time_zone } => {
@@ -219,11 +225,8 @@ impl Binder<'_> {
         if let Some(column) = self.column(std::slice::from_ref(ident))? {
             return Ok(column);
         }
-        if let Some(mut range) = self.whole_row(std::slice::from_ref(&name), ident.span.start)? {
-            return match range.columns.pop_if(|_| range.is_scalar) {
-                Some(only) => Ok(only.value),
-                None => self.record(range.columns.into_iter().map(|column| column.value).collect()),
-            };
+        if let Some(range) = self.whole_row(std::slice::from_ref(&name), ident.span.start)? {
+            return self.range_value(range);
         }
         let is_keyword =
             |words: &str| ident.quote_style.is_none() && words.split(' ').contains(&name.as_str());
@@ -241,39 +244,12 @@ impl Binder<'_> {
         }
     }
 
-    /// The fields of `expr` if it is written as a row: `(a, b)`, `ROW(a, b)` or a table's name.
-    pub(super) fn row_fields(&mut self, expr: &Ast) -> Result<Option<Vec<Named>>> {
-        let fields = match unparenthesized(expr) {
-            Ast::Tuple(fields) => self.exprs(fields)?,
-            Ast::Function(function) if Name::from(&function.name).parts == ["row"] => {
-                self.exprs(super::function::plain_arguments(function)?)?
-            }
-            Ast::Identifier(name) if self.column(std::slice::from_ref(name))?.is_none() => {
-                let range = self.whole_row(&[identifier(name)], name.span.start)?;
-                return Ok(range.filter(|range| !range.is_scalar).map(|range| range.columns));
-            }
-            _ => return Ok(None),
-        };
-        Ok(Some(
-            fields
-                .into_iter()
-                .zip(1..)
-                .map(|(field, number)| field.named(format!("f{number}")))
-                .collect(),
-        ))
-    }
-
     /// The fields of a row, or else the one value.
     pub(super) fn operands(&mut self, expr: &Ast) -> Result<Vec<Typed>> {
         match self.row_fields(expr)? {
             Some(fields) => Ok(fields.into_iter().map(|field| field.value).collect()),
             None => Ok(vec![self.expr(expr)?]),
         }
-    }
-
-    pub(super) fn record(&mut self, fields: Vec<Typed>) -> Result<Typed> {
-        let fields = fields.into_iter().map(|field| self.settle(field)).try_collect()?;
-        Ok(self.call(&internal::RECORD, fields, Type::of(Base::Record)))
     }
 
     fn null_test(&mut self, operand: &Ast, test: fn(Expr) -> Expr) -> Result<Typed> {
@@ -314,6 +290,9 @@ impl Binder<'_> {
             AccessExpr::Dot(Ast::Identifier(name)) => Some(name.clone()),
             _ => None,
         };
+        if chain.last().is_some_and(is_star) {
+            return Err(Error::unsupported("expanding this value with .*"));
+        }
         let names: Vec<Ident> = chain.iter().map_while(field).collect();
         let mut value = match (root, &names[..]) {
             (_, []) => self.expr(root)?,
@@ -332,16 +311,22 @@ impl Binder<'_> {
         Ok(value)
     }
 
-    fn field(&mut self, record: &Ast, name: &str) -> Result<Typed> {
-        let fields = match (self.row_fields(record)?, unparenthesized(record)) {
-            (Some(fields), _) => fields,
-            (None, Ast::Function(function)) => {
-                let arguments = self.exprs(super::function::plain_arguments(function)?)?;
-                self.function_columns(Name::from(&function.name).last(), arguments)?
+    /// The fields of a row, a record, or the result of a function.
+    pub(super) fn fields(&mut self, record: &Ast) -> Result<Vec<Named>> {
+        let has_columns =
+            |name: &str| overloads(name).iter().any(|found| found.shape != Shape::Value);
+        match (self.row_fields(record)?, unparenthesized(record)) {
+            (Some(fields), _) => Ok(fields),
+            (None, Ast::Function(function)) if has_columns(Name::from(&function.name).last()) => {
+                let arguments = self.exprs(super::arguments::plain_arguments(function)?)?;
+                self.function_columns(Name::from(&function.name).last(), arguments)
             }
-            _ => return Err(Error::unsupported("selecting a field of a stored record")),
-        };
-        let found = fields.into_iter().find(|field| field.name == name);
+            _ => self.expr(record).and_then(|record| self.stored_fields(&record)),
+        }
+    }
+
+    fn field(&mut self, record: &Ast, name: &str) -> Result<Typed> {
+        let found = self.fields(record)?.into_iter().find(|field| field.name == name);
         found.map(|field| field.value).ok_or_else(|| {
             error!(UNDEFINED_COLUMN, "could not identify column \"{name}\" in record data type")
         })
@@ -355,7 +340,7 @@ impl Binder<'_> {
     ) -> Result<Vec<Named>> {
         let (function, arguments, result) = self.overload(name, arguments)?;
         let call = self.call(function, arguments, result);
-        if function.shape == crate::postgres::function::Shape::Value {
+        if function.shape == Shape::Value {
             return Ok(vec![call.named("")]);
         }
         let row = self.unnested(name, call.expr)?;

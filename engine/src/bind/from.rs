@@ -1,15 +1,15 @@
 //! FROM and its joins.
 
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
 use firesteel_catalog::{Error, Result, bail, error};
 use itertools::Itertools;
 use sqlparser::ast::{Join, JoinConstraint, JoinOperator, TableFactor, TableWithJoins};
 
+use super::arguments::arranged;
 use super::block::{Clause, Step};
-use super::function::positional;
 use super::scope::{Scope, find_column};
 use super::{Binder, Named};
-use crate::parse::{Name, too_deep};
+use crate::parse::{Name, identifier, too_deep};
 use crate::plan::build;
 use crate::plan::inspect::outer_columns;
 use crate::postgres::coercion::Coercion;
@@ -72,7 +72,7 @@ impl Binder<'_> {
                     }
                     _ => this.table_function(
                         &name,
-                        &positional(args)?,
+                        &arranged(&name, args)?.iter().map(AsRef::as_ref).collect_vec(),
                         *with_ordinality,
                         alias.as_ref(),
                     ),
@@ -136,17 +136,18 @@ impl Binder<'_> {
                 "the combining JOIN type must be INNER or LEFT for a LATERAL reference"
             );
         }
+        let (left, left_scope) = self.padded_side((left, left_scope), kind, JoinType::Right)?;
+        let (right, right_scope) = self.padded_side((right, right_scope), kind, JoinType::Left)?;
         let mut scope = left_scope.clone().merged(right_scope.clone())?;
         let conditions = match constraint {
             JoinConstraint::None if matches!(join.join_operator, J::CrossJoin(_)) => Vec::new(),
             JoinConstraint::None => bail!(SYNTAX_ERROR, "a JOIN needs ON or USING"),
-            JoinConstraint::UsingAlias(..) => return Err(Error::unsupported("an alias for USING")),
             JoinConstraint::On(condition) => {
                 vec![self.in_scope(&mut scope, |this| {
                     this.in_clause(Clause::Join, |this| this.predicate(condition, "JOIN/ON"))
                 })?]
             }
-            JoinConstraint::Using(names) => {
+            JoinConstraint::Using(names) | JoinConstraint::UsingAlias(names, _) => {
                 let names =
                     names.iter().map(|name| Name::from(name).last().to_owned()).collect_vec();
                 self.join_using(&names, [&left_scope, &right_scope], kind, &mut scope)?
@@ -159,6 +160,11 @@ impl Binder<'_> {
                 self.join_using(&names, [&left_scope, &right_scope], kind, &mut scope)?
             }
         };
+        if let JoinConstraint::UsingAlias(names, alias) = constraint {
+            let merged =
+                Scope::of_table(&identifier(alias), None, scope.columns[..names.len()].to_vec());
+            scope = scope.merged(Scope { columns: Vec::new(), ..merged })?;
+        }
         let plan = self.join_with_steps(left, right, kind, conditions)?;
         Ok((
             plan,
@@ -168,6 +174,20 @@ impl Binder<'_> {
                 scope
             },
         ))
+    }
+
+    /// Marks the true rows of a side that a FULL join, or one of kind `padding`, pads with NULLs.
+    fn padded_side(&mut self, side: Source, kind: JoinType, padding: JoinType) -> Result<Source> {
+        let (plan, mut scope) = side;
+        let is_padded = kind == JoinType::Full || kind == padding;
+        if !is_padded || scope.ranges.iter().all(|range| range.presence.is_some()) {
+            return Ok((plan, scope));
+        }
+        let (named, presence) = self.name_freshly("present", lit(true));
+        for range in &mut scope.ranges {
+            range.presence.get_or_insert_with(|| presence.clone());
+        }
+        Ok((build::extend(plan, [named])?, scope))
     }
 
     /// Joins on conditions that may have subqueries, each computed where its inputs are.

@@ -1,14 +1,15 @@
 //! Function calls: which kind a name is, and the few whose types need more than a signature.
 
 use datafusion::logical_expr::Expr;
-use firesteel_catalog::{Base, Error, MAX_PRECISION, Result, Type, bail, error};
-use itertools::Itertools;
-use sqlparser::ast::{self, Expr as Ast, FunctionArg, FunctionArgExpr, FunctionArguments};
+use firesteel_catalog::{Base, MAX_PRECISION, Result, Type, bail};
+use sqlparser::ast::{self, FunctionArguments};
 
+use super::arguments::{argument_list, plain_arguments};
 use super::block::Step;
+use super::hypothetical::HYPOTHETICAL;
 use super::typed::{no_such_function, types_of};
 use super::{Binder, Named, Typed, aggregate, window};
-use crate::parse::{Name, identifier};
+use crate::parse::Name;
 use crate::plan::build;
 use crate::postgres::coercion::{Coercion, decimal_or_bare, is_number};
 use crate::postgres::function::arithmetic::Arithmetic;
@@ -16,41 +17,6 @@ use crate::postgres::function::{internal, overloads};
 
 /// Functions that take a row as well as a value, and write it as a JSON object.
 const JSON_CONVERTERS: [&str; 3] = ["to_json", "to_jsonb", "row_to_json"];
-
-pub fn argument_list(function: &ast::Function) -> &[FunctionArg] {
-    match &function.args {
-        FunctionArguments::List(list) => &list.args,
-        _ => &[],
-    }
-}
-
-/// An argument's name, if it has one, and its value.
-pub fn split_argument(argument: &FunctionArg) -> Result<(Option<String>, &Ast)> {
-    match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Ok((None, value)),
-        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
-        | FunctionArg::ExprNamed {
-            name: Ast::Identifier(name),
-            arg: FunctionArgExpr::Expr(value),
-            ..
-        } => Ok((Some(identifier(name)), value)),
-        other => Err(Error::unsupported(format_args!("the argument {other}"))),
-    }
-}
-
-pub fn positional(arguments: &[FunctionArg]) -> Result<Vec<&Ast>> {
-    let value = |argument| match split_argument(argument)? {
-        (None, value) => Ok(value),
-        (Some(name), _) => {
-            Err(error!(UNDEFINED_FUNCTION, "this function has no parameter named \"{name}\""))
-        }
-    };
-    arguments.iter().map(value).collect()
-}
-
-pub fn plain_arguments(function: &ast::Function) -> Result<Vec<&Ast>> {
-    positional(argument_list(function))
-}
 
 impl Binder<'_> {
     /// The bare name of a function. All of them live in the system's schemas.
@@ -67,6 +33,9 @@ impl Binder<'_> {
 
     pub(super) fn function(&mut self, call: &ast::Function) -> Result<Typed> {
         let name = self.function_name(&call.name)?;
+        if HYPOTHETICAL.contains(&name.as_str()) && !call.within_group.is_empty() {
+            return self.hypothetical(&name, call);
+        }
         if aggregate::is_aggregate(&name)
             || call.over.is_some() && window::is_window_function(&name)
         {
@@ -102,41 +71,11 @@ impl Binder<'_> {
                     vec![value],
                 )
             }
-            _ => {
-                let arguments = self.arguments(&name, argument_list(call))?;
-                self.function_call(&name, arguments)
+            ("row", _) => {
+                self.row_items(plain_arguments(call)?).and_then(|fields| self.record(fields))
             }
+            _ => self.call_with(&name, argument_list(call)),
         }
-    }
-
-    /// A value to convert to JSON. A row is converted here, while its fields still have names.
-    pub(super) fn json_operand(&mut self, expr: &Ast) -> Result<Typed> {
-        let Some(fields) = self.row_fields(expr)? else { return self.expr(expr) };
-        let pair = |Named { name, value }| Ok([Typed::text(&name), self.settle(value)?]);
-        let arguments = fields.into_iter().map(pair).flatten_ok().collect::<Result<_>>()?;
-        Ok(self.call(&internal::JSON_RECORD, arguments, Type::JSON))
-    }
-
-    /// Binds arguments, putting named ones in their places and filling in defaults.
-    fn arguments(&mut self, function: &str, given: &[FunctionArg]) -> Result<Vec<Typed>> {
-        let parameters =
-            overloads(function).first().map_or(&[][..], |found| found.named_parameters);
-        if parameters.is_empty() {
-            return self.exprs(positional(given)?);
-        }
-        let mut values: Vec<Typed> =
-            parameters.iter().map(|(_, default)| Typed::untyped(Some(default))).collect();
-        for (position, argument) in given.iter().enumerate() {
-            let (name, value) = split_argument(argument)?;
-            let position = name.map_or(Some(position), |name| {
-                parameters.iter().position(|(known, _)| *known == name)
-            });
-            let slot = position.and_then(|position| values.get_mut(position));
-            *slot.ok_or_else(|| {
-                error!(UNDEFINED_FUNCTION, "function {function} has no parameter for {argument}")
-            })? = self.expr(value)?;
-        }
-        Ok(values)
     }
 
     pub(super) fn function_call(&mut self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
@@ -156,7 +95,6 @@ impl Binder<'_> {
                     ty,
                 ))
             }
-            ("row", _) => self.record(arguments),
             ("pg_typeof", [value]) => Ok(Typed::constant(value.ty.oid(), Type::of(Base::RegType))),
             ("spark_partition_id", []) => Ok(self.partition_id()),
             ("mod", [left, right])

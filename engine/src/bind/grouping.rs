@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 
 use datafusion::common::Column;
+use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, lit};
 use firesteel_catalog::{Base, Error, Result, Type, bail, error};
 use itertools::Itertools;
 use sqlparser::ast::{Expr as Ast, GroupByExpr};
 
+use super::arguments::plain_arguments;
 use super::block::{Clause, Step};
 use super::expr::unparenthesized;
-use super::function::plain_arguments;
 use super::{Binder, Named, Typed};
 use crate::parse::{At, Name};
 use crate::plan::build;
@@ -210,14 +211,17 @@ impl Binder<'_> {
                 _ => self.name_freshly("key", grouped),
             };
             group_exprs.push(named);
-            outputs.push(if key.ty.is(Base::Interval) {
-                let (named, column) =
-                    self.name_freshly("key", extreme::<false>(key.ty).call(vec![key.expr.clone()]));
+            // Where the key is a stand-in, the group shows one of its values.
+            let pick = match key.ty.base {
+                Base::Interval if !key.ty.is_array => Some(extreme::<false>(key.ty)),
+                Base::Interval | Base::Jsonb => Some(first_value_udaf()),
+                _ => None,
+            };
+            outputs.push(pick.map_or(column, |pick| {
+                let (named, column) = self.name_freshly("key", pick.call(vec![key.expr.clone()]));
                 aggregates.push(named);
                 column
-            } else {
-                column
-            });
+            }));
         }
         if group_exprs.is_empty() && aggregates.is_empty() {
             aggregates.push(self.name_freshly("count", build::count_rows()).0);
@@ -243,14 +247,23 @@ impl Binder<'_> {
         let early = self.take_steps_for(inputs.flat_map(Expr::column_refs).cloned().collect());
         let plan = self.attach(plan, early)?;
         let mut lost: HashSet<Column> = plan.schema().columns().into_iter().collect();
-        let calls = aggregates.into_iter().map(|(call, column)| call.alias(column.name)).collect();
+        let mut calls =
+            aggregates.into_iter().map(|(call, column)| call.alias(column.name)).collect_vec();
+        let (mut replacements, mut restored) = (Vec::new(), Vec::new());
+        for column in
+            self.determined_columns(&group_by).into_iter().filter(|column| lost.remove(column))
+        {
+            let any = first_value_udaf().call(vec![Expr::Column(column.clone())]);
+            let (named, value) = self.name_freshly(&column.name, any);
+            calls.push(named);
+            restored.push(value.alias_qualified(column.relation, column.name));
+        }
         let (plan, outputs, set) = match group_by.sets.len() {
             0 | 1 => self
                 .group(plan, &group_by.keys, calls)
                 .map(|(plan, outputs)| (plan, outputs, lit(0)))?,
             _ => self.group_by_sets(plan, &group_by, calls)?,
         };
-        let (mut replacements, mut restored) = (Vec::new(), Vec::new());
         for (key, output) in group_by.keys.iter().zip(outputs) {
             match &key.expr {
                 // Subqueries refer to a grouped column by its old name.
@@ -280,6 +293,27 @@ impl Binder<'_> {
         }
         self.block().steps = late;
         Ok((if restored.is_empty() { plan } else { build::extend(plan, restored)? }, regrouping))
+    }
+
+    /// The ungrouped columns that have one value in each group, as every set has their table's
+    /// primary key.
+    fn determined_columns(&mut self, group_by: &GroupBy) -> Vec<Column> {
+        let position =
+            |column: &Named| group_by.keys.iter().position(|key| key.expr == column.value.expr);
+        let is_always_grouped = |column: &Named| {
+            position(column).is_some_and(|key| group_by.sets.iter().all(|set| set.contains(&key)))
+        };
+        let block = self.block();
+        let ranges = block.scope.ranges.iter().filter(|range| {
+            range
+                .primary_key
+                .as_ref()
+                .is_some_and(|key| key.iter().all(|&at| is_always_grouped(&range.columns[at])))
+        });
+        let ungrouped =
+            ranges.flat_map(|range| &range.columns).filter(|column| position(column).is_none());
+        let columns = ungrouped.filter_map(|column| column.value.expr.try_as_col());
+        columns.filter(|column| block.mentions.contains_key(column)).cloned().collect()
     }
 
     /// Groups a copy of each row for each set, with NULL for the keys that the set lacks. Also

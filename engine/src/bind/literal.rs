@@ -75,13 +75,11 @@ impl Binder<'_> {
     /// The value of something that the plan's shape depends on, such as a LIMIT. There is none
     /// while parameters have only types.
     pub(super) fn constant(&mut self, value: &Typed, what: &str) -> Result<Option<ScalarValue>> {
-        use crate::plan::inspect::contains;
+        use crate::plan::inspect::{contains, reads_rows};
         if let Some(constant) = value.literal() {
             return Ok(Some(constant.clone()));
         }
-        if contains(&value.expr, |part| {
-            matches!(part, Expr::Column(_) | Expr::OuterReferenceColumn(..))
-        }) {
+        if reads_rows(&value.expr) {
             return Err(Error::unsupported(format_args!("{what} that is not a constant")));
         }
         if contains(&value.expr, |part| matches!(part, Expr::Placeholder(_))) {

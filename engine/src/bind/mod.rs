@@ -5,16 +5,18 @@
 //!
 //! | Module | Duty |
 //! |---|---|
-//! | `query`, `set_operation`, `select`, `grouping`, `order` | A query and its clauses |
+//! | `query`, `set_operation`, `select`, `grouping`, `order`, `limit` | A query and its clauses |
 //! | `from`, `relation`, `table_function`, `hints` | What FROM names |
 //! | `scope`, `block` | What names mean, and what a SELECT collects while it is bound |
-//! | `expr`, `literal`, `operator`, `compare`, `conditional`, `function` | Scalar expressions |
-//! | `aggregate`, `window` | Calls over many rows |
-//! | `subquery`, `decorrelate` | Subqueries, and their rewriting into joins |
+//! | `expr`, `literal`, `operator`, `compare`, `conditional`, `function`, `arguments`, `record` | Scalar expressions |
+//! | `aggregate`, `collected`, `hypothetical`, `window` | Calls over many rows |
+//! | `subquery`, `decorrelate`, `recursion` | Subqueries, and their rewriting into joins |
 //! | `typed` | Calls and casts on bound expressions |
 
 mod aggregate;
+mod arguments;
 mod block;
+mod collected;
 mod column_name;
 mod compare;
 mod conditional;
@@ -24,11 +26,15 @@ mod from;
 mod function;
 mod grouping;
 mod hints;
+mod hypothetical;
 mod insert;
+mod limit;
 mod literal;
 mod operator;
 mod order;
 mod query;
+mod record;
+mod recursion;
 mod relation;
 mod scope;
 mod select;
@@ -114,6 +120,7 @@ pub struct Binder<'a> {
     /// The SELECTs around the expression being bound, outermost first.
     blocks: Vec<Block>,
     ctes: Vec<Cte>,
+    records: record::RecordShapes,
     qualifiers: HashSet<String>,
     serial: usize,
     depth: usize,
@@ -137,6 +144,7 @@ impl<'a> Binder<'a> {
             caches: Vec::new(),
             blocks: vec![Block::default()],
             ctes: Vec::new(),
+            records: Default::default(),
             qualifiers: HashSet::new(),
             serial: 0,
             depth: 0,
@@ -188,6 +196,7 @@ impl<'a> Binder<'a> {
     /// `expr` under a fresh name, and a reference to that name.
     fn name_freshly(&mut self, name: &str, expr: Expr) -> (Expr, Expr) {
         let column = self.fresh(name);
+        self.records.inherit(&Expr::Column(column.clone()), [&expr]);
         (expr.alias(&column.name), Expr::Column(column))
     }
 

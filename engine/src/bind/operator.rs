@@ -101,7 +101,11 @@ impl Binder<'_> {
             (BinaryOperator::Overlaps, _) => self.overlaps(left, right),
             (BinaryOperator::Spaceship, _) => self.distinctness(left, right, false),
             (_, Some(comparison)) => {
-                let (left, right) = (self.operands(left)?, self.operands(right)?);
+                let left = self.operands(left)?;
+                let right = match unparenthesized(right) {
+                    Ast::Subquery(query) if left.len() > 1 => self.row_subquery(query)?,
+                    _ => self.operands(right)?,
+                };
                 self.compare_rows(left, comparison, right).map(Typed::boolean)
             }
             (_, None) => {
@@ -236,7 +240,7 @@ impl Binder<'_> {
         // sqlparser reads `LIKE ALL (…)` as a call of a function named ALL.
         if let Ast::Function(call) = pattern
             && crate::parse::Name::from(&call.name).parts == ["all"]
-            && let [patterns] = super::function::plain_arguments(call)?[..]
+            && let [patterns] = super::arguments::plain_arguments(call)?[..]
         {
             return self.quantified_by(text, &symbol, patterns, true);
         }

@@ -1,19 +1,13 @@
-//! ORDER BY, LIMIT, OFFSET and FETCH.
+//! ORDER BY.
 
-use datafusion::common::ScalarValue;
-use datafusion::functions_window::rank::rank_udwf;
-use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, lit};
-use firesteel_catalog::{Error, Result, Type, bail, error};
+use datafusion::logical_expr::SortExpr;
+use firesteel_catalog::{Error, Result, bail, error};
 use itertools::Itertools;
-use sqlparser::ast::{
-    self, Expr as Ast, LimitClause, OrderByExpr, OrderByKind, OrderBySort, Value,
-};
+use sqlparser::ast::{self, Expr as Ast, OrderByExpr, OrderByKind, OrderBySort, Value};
 
-use super::block::Clause;
 use super::expr::unparenthesized;
-use super::{Binder, Bound, Named, Typed};
+use super::{Binder, Named, Typed};
 use crate::parse::{At, identifier};
-use crate::plan::build;
 
 pub fn order_items(query: &ast::Query) -> Result<&[OrderByExpr]> {
     match query.order_by.as_ref().map(|order| &order.kind) {
@@ -96,76 +90,5 @@ impl Binder<'_> {
             targets.push(value.named("sort"));
             targets.len() - 1
         }))
-    }
-
-    /// Sorts and limits a query whose `order` is set.
-    pub(super) fn sort_and_limit(&mut self, mut bound: Bound, query: &ast::Query) -> Result<Bound> {
-        let (limit, offset) = match &query.limit_clause {
-            None => (None, None),
-            Some(LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
-                (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
-            }
-            Some(other) => return Err(Error::unsupported(other.to_string().trim())),
-        };
-        let skip = self.row_count(offset, "OFFSET")?;
-        let mut fetch = self.row_count(limit, "LIMIT")?;
-        if let Some(clause) = &query.fetch {
-            if clause.percent || limit.is_some() {
-                bail!(SYNTAX_ERROR, "FETCH cannot have PERCENT, or stand beside LIMIT");
-            }
-            fetch = if clause.quantity.is_some() {
-                self.row_count(clause.quantity.as_ref(), "LIMIT")?
-            } else {
-                Some(1)
-            };
-            if clause.with_ties && order_items(query)?.is_empty() {
-                bail!(SYNTAX_ERROR, "WITH TIES cannot be specified without ORDER BY clause");
-            }
-            if let Some(count) = fetch.take_if(|count| clause.with_ties && *count > 0) {
-                let rank = build::ranking(Some(rank_udwf()), Vec::new(), bound.order.clone());
-                bound.plan = self.keep_ranked(
-                    bound.plan,
-                    rank,
-                    0,
-                    Some(count.saturating_add(skip.unwrap_or(0))),
-                )?;
-            }
-        }
-        let order = if order_items(query)?.is_empty() { Vec::new() } else { bound.order.clone() };
-        bound.plan = build::limit(build::sort(bound.plan, order), skip, fetch);
-        Ok(bound)
-    }
-
-    /// Keeps the rows whose `ranking` is above `skip` and at most `last`.
-    pub(super) fn keep_ranked(
-        &mut self,
-        plan: LogicalPlan,
-        ranking: Expr,
-        skip: i64,
-        last: Option<i64>,
-    ) -> Result<LogicalPlan> {
-        let columns = build::columns(&plan);
-        let (named, rank) = self.name_freshly("rank", ranking);
-        let lower = (skip > 0).then(|| rank.clone().gt(lit(skip as u64)));
-        let bounds = lower.into_iter().chain(last.map(|last| rank.lt_eq(lit(last as u64))));
-        build::project(build::filter(build::window(plan, vec![named])?, bounds.collect())?, columns)
-    }
-
-    fn row_count(&mut self, count: Option<&Ast>, clause: &str) -> Result<Option<i64>> {
-        let Some(count) = count else { return Ok(None) };
-        let value = self.in_block(Default::default(), |this| {
-            this.in_clause(Clause::Limit, |this| this.expr(count))
-        })?;
-        let value = self.assign(value, Type::INT8, &format!("argument of {clause}"))?;
-        match self.constant(&value, &format!("a {clause}"))? {
-            Some(ScalarValue::Int64(Some(..0))) if clause == "LIMIT" => {
-                bail!(INVALID_LIMIT, "LIMIT must not be negative")
-            }
-            Some(ScalarValue::Int64(Some(..0))) => {
-                bail!(INVALID_OFFSET, "OFFSET must not be negative")
-            }
-            Some(ScalarValue::Int64(count)) => Ok(count),
-            _ => Ok(None),
-        }
     }
 }

@@ -25,6 +25,20 @@ pub struct Cte {
     pub uses: usize,
 }
 
+/// `body` without brackets that add no clause, so that an ORDER BY after them sees inside.
+fn bare(mut body: &SetExpr) -> &SetExpr {
+    while let SetExpr::Query(query) = body
+        && query.with.is_none()
+        && query.order_by.is_none()
+        && query.limit_clause.is_none()
+        && query.fetch.is_none()
+        && query.locks.is_empty()
+    {
+        body = &query.body;
+    }
+    body
+}
+
 impl Binder<'_> {
     /// A query whose untyped literals are text.
     pub(super) fn typed_query(&mut self, query: &Query) -> Result<Bound> {
@@ -49,7 +63,7 @@ impl Binder<'_> {
         let visible_ctes = self.ctes.len();
         let bound = self.nested(|this| {
             query.with.iter().try_for_each(|with| this.with(with))?;
-            let bound = match query.body.as_ref() {
+            let bound = match bare(&query.body) {
                 SetExpr::Select(select) => this.select(select, order_items(query)?)?,
                 body => this.body(body).and_then(|bound| this.order_outputs(bound, query))?,
             };
@@ -83,15 +97,17 @@ impl Binder<'_> {
             let value = match find_target(&item.expr, &bound.columns, "ORDER BY")? {
                 Some(position) => bound.columns[position].value.clone(),
                 None => self.in_block(Scope::anonymous(bound.columns.clone()), |this| {
-                    this.expr(&item.expr)
+                    let value = this.in_clause(Clause::Values, |this| this.expr(&item.expr))?;
+                    if matches!(bare(&query.body), SetExpr::SetOperation { .. }) {
+                        bail!(
+                            FEATURE_NOT_SUPPORTED,
+                            "the ORDER BY of a set operation can have only its result columns"
+                        );
+                    }
+                    bound.plan = this.attach_steps(std::mem::take(&mut bound.plan))?;
+                    Ok(value)
                 })?,
             };
-            if value.expr.column_refs().iter().any(|column| !bound.plan.schema().has_column(column))
-            {
-                return Err(Error::unsupported(
-                    "a subquery in the ORDER BY of a set operation or VALUES",
-                ));
-            }
             order.push(self.sort_key(value, item)?);
         }
         if !order.is_empty() {
@@ -131,7 +147,7 @@ impl Binder<'_> {
     ) -> Result<LogicalPlan> {
         let mut reads_working_rows = false;
         crate::plan::inspect::walk_plan(&plan, &mut |node| {
-            reads_working_rows |= Table::is_working(node)
+            reads_working_rows |= Table::working(node).is_some()
         });
         if (always || may_vary(&plan)) && outer_columns(&plan).is_empty() && !reads_working_rows {
             return Marker::Shared(self.next_serial()).over(plan);
@@ -143,7 +159,7 @@ impl Binder<'_> {
     fn recursive(&mut self, name: &str, cte: &ast::Cte) -> Result<Option<Bound>> {
         let query = &cte.query;
         let SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } =
-            query.body.as_ref()
+            bare(&query.body)
         else {
             return Ok(None);
         };
@@ -236,7 +252,12 @@ impl Binder<'_> {
                     .for_each(|(row, value)| row.push(Typed::new(value, ty)));
                 types.push(ty);
             }
-            this.rows_to_table(unified, &types)
+            let sources = |position: usize| rows.iter().map(move |row| &row[position].expr);
+            let table = this.rows_to_table(unified, &types)?;
+            for (position, column) in table.columns.iter().enumerate() {
+                this.records.inherit(&column.value.expr, sources(position));
+            }
+            Ok(table)
         })
     }
 

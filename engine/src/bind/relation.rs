@@ -37,7 +37,10 @@ impl Binder<'_> {
         let schema = schema.map(|schema| {
             if schema.is_temporary() { "pg_temp".to_owned() } else { schema.name.clone() }
         });
-        Ok((bound.plan, Scope::of_table(&relation.name, schema, bound.columns).aliased(alias)?))
+        let mut scope = Scope::of_table(&relation.name, schema, bound.columns).aliased(alias)?;
+        scope.ranges[0].primary_key =
+            relation.keys().find(|key| key.is_primary).map(|key| key.columns.clone());
+        Ok((bound.plan, scope))
     }
 
     fn find_relation(&mut self, name: &Name) -> Result<Arc<Relation>> {

@@ -1,5 +1,6 @@
 //! What names mean in one FROM clause.
 
+use datafusion::logical_expr::Expr;
 use firesteel_catalog::{Result, bail};
 use itertools::Itertools;
 use sqlparser::ast::TableAlias;
@@ -16,6 +17,10 @@ pub struct Range {
     pub columns: Vec<Named>,
     /// Whether this is a function's single column, which its bare name then stands for.
     pub is_scalar: bool,
+    /// A column that is true, but NULL in the rows that an outer join made up for this table.
+    pub presence: Option<Expr>,
+    /// The positions of the columns of its primary key, if it has one.
+    pub primary_key: Option<Vec<usize>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,8 +60,14 @@ impl Scope {
     }
 
     pub fn of_table(name: &str, schema: Option<String>, columns: Vec<Named>) -> Self {
-        let range =
-            Range { name: name.to_owned(), schema, columns: columns.clone(), is_scalar: false };
+        let range = Range {
+            name: name.to_owned(),
+            schema,
+            columns: columns.clone(),
+            is_scalar: false,
+            presence: None,
+            primary_key: None,
+        };
         Self { ranges: vec![range], columns }
     }
 

@@ -8,12 +8,12 @@ use sqlparser::ast::{
     SelectItemQualifiedWildcardKind,
 };
 
-use super::block::{Clause, missing_table};
+use super::block::Clause;
 use super::column_name::column_name;
 use super::operator::terms;
 use super::{Binder, Bound, Named};
 use crate::parse::hint::parse_hints;
-use crate::parse::{At, Name, identifier};
+use crate::parse::{identifier, is_star};
 use crate::plan::build;
 
 impl Binder<'_> {
@@ -27,6 +27,11 @@ impl Binder<'_> {
         let partition_hints = self.take_hints(parse_hints(&select.optimizer_hints)?)?;
         let (plan, scope) = self.from(&select.from)?;
         self.report_unmatched_hints();
+        if let Some(name) =
+            select.named_window.iter().map(|window| identifier(&window.0)).duplicates().next()
+        {
+            bail!(WINDOWING_ERROR, "window \"{name}\" is already defined");
+        }
         (self.block().scope, self.block().named_windows) = (scope, select.named_window.clone());
         let mut plan = self.filter(plan, select.selection.as_ref())?;
 
@@ -126,6 +131,11 @@ impl Binder<'_> {
         let mut targets = Vec::new();
         for item in &select.projection {
             match item {
+                SelectItem::UnnamedExpr(ast::Expr::CompoundFieldAccess { root, access_chain })
+                    if matches!(&access_chain[..], [only] if is_star(only)) =>
+                {
+                    targets.extend(self.fields(root)?)
+                }
                 SelectItem::UnnamedExpr(expr) => {
                     targets.push(self.expr(expr)?.named(column_name(expr)))
                 }
@@ -148,11 +158,7 @@ impl Binder<'_> {
                     SelectItemQualifiedWildcardKind::ObjectName(name),
                     _,
                 ) if item.to_string().ends_with('*') => {
-                    let name = Name::from(name);
-                    let range = self.whole_row(&name.parts, name.place)?;
-                    targets.extend(
-                        range.ok_or_else(|| missing_table(name.last())).at(name.place)?.columns,
-                    );
+                    targets.extend(self.starred(name)?.columns);
                 }
                 other => return Err(Error::unsupported(format_args!("the select item {other}"))),
             }

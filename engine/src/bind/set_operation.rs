@@ -99,6 +99,7 @@ impl Binder<'_> {
             });
             let (converted, ty) = self.unify(values.collect(), construct)?;
             let column = self.fresh(&first.name);
+            self.records.inherit(&Expr::Column(column.clone()), &converted);
             projections
                 .iter_mut()
                 .zip(converted)

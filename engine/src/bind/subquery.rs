@@ -13,12 +13,12 @@ use firesteel_catalog::{Error, Result, Type, bail};
 use itertools::Itertools;
 use sqlparser::ast::{Expr as Ast, InTarget, Query, UnaryOperator};
 
-use super::block::{Clause, Step, is_nullable};
+use super::block::{Clause, Step, is_nullable, unnest};
 use super::compare::comparison;
 use super::expr::unparenthesized;
 use super::{Binder, Bound, Typed};
 use crate::plan::build;
-use crate::plan::inspect::outer_columns;
+use crate::plan::inspect::{each_expression, outer_columns, walk_plan};
 use crate::postgres::aggregate::extreme;
 use crate::postgres::function::internal;
 
@@ -32,13 +32,48 @@ pub struct SemiJoin {
 
 impl Binder<'_> {
     fn subquery(&mut self, query: &Query) -> Result<Bound> {
-        if matches!(self.block().clause, Clause::Standalone | Clause::Limit) {
+        if self.block().clause == Clause::Standalone {
             return Err(Error::unsupported(format_args!(
                 "a subquery in {}",
                 self.block().clause.name()
             )));
         }
         self.typed_query(query)
+    }
+
+    /// Binds `expr`. A subquery that is written twice gives one value, so that GROUP BY and
+    /// ORDER BY can match it with the select list.
+    pub(super) fn reusing_subquery(
+        &mut self,
+        expr: &Ast,
+        bind: fn(&mut Self, &Ast) -> Result<Typed>,
+    ) -> Result<Typed> {
+        let is_subquery = matches!(
+            expr,
+            Ast::Subquery(_) | Ast::Exists { .. } | Ast::In { target: InTarget::Subquery(_), .. }
+        );
+        if !is_subquery || !matches!(self.block().clause, Clause::Select | Clause::GroupBy) {
+            return bind(self, expr);
+        }
+        let (text, earlier) = (expr.to_string(), self.block().steps.len());
+        if let Some(known) = self.block().subqueries.get(&text) {
+            return Ok(known.clone());
+        }
+        let value = bind(self, expr)?;
+        let mut is_volatile = value.expr.is_volatile();
+        for step in self.block().steps.iter().skip(earlier) {
+            match step {
+                Step::Subquery(plan) => walk_plan(plan, &mut |node| {
+                    each_expression(node, |expr| is_volatile |= expr.is_volatile())
+                }),
+                Step::Compute(expr, _) => is_volatile |= expr.is_volatile(),
+                _ => {}
+            }
+        }
+        if !is_volatile {
+            self.block().subqueries.insert(text, value.clone());
+        }
+        Ok(value)
     }
 
     fn single_column(&mut self, query: &Query) -> Result<(Bound, Typed)> {
@@ -87,17 +122,33 @@ impl Binder<'_> {
                 _ => {}
             }
         }
-        // Any aggregate gives the value of a lone row, and `min` is the fastest that does.
-        let pick = if value.ty.is_array { first_value_udaf() } else { extreme::<false>(value.ty) };
+        Ok(self.only_row(plan, vec![value])?.swap_remove(0))
+    }
+
+    /// The columns of a subquery that is compared with a row.
+    pub(super) fn row_subquery(&mut self, query: &Query) -> Result<Vec<Typed>> {
+        let Bound { plan, columns, .. } = self.subquery(query)?;
+        self.only_row(plan, columns.into_iter().map(|column| column.value).collect())
+    }
+
+    /// `values` in the one row of `plan`, or NULLs if it has none.
+    fn only_row(&mut self, plan: LogicalPlan, values: Vec<Typed>) -> Result<Vec<Typed>> {
         let plan =
             if outer_columns(&plan).is_empty() { build::limit(plan, None, Some(2)) } else { plan };
-        let [picked, rows] =
-            self.summarize(plan, [pick.call(vec![value.expr]), build::count_rows()])?;
-        Ok(self.call(
-            &internal::SINGLE_VALUE,
-            vec![Typed::new(picked, value.ty), Typed::new(rows, Type::INT8)],
-            value.ty,
-        ))
+        let (count, rows) = self.name_freshly("subquery", build::count_rows());
+        let (mut calls, mut picked) = (vec![count], Vec::new());
+        for Typed { expr, ty } in values {
+            // Any aggregate gives the value of a lone row, and `min` is the fastest that does.
+            let pick = if ty.is_array { first_value_udaf() } else { extreme::<false>(ty) };
+            let (call, column) = self.name_freshly("subquery", pick.call(vec![expr.clone()]));
+            let arguments = vec![Typed::new(column, ty), Typed::new(rows.clone(), Type::INT8)];
+            let value = self.call(&internal::SINGLE_VALUE, arguments, ty);
+            self.records.inherit(&value.expr, [&expr]);
+            calls.push(call);
+            picked.push(value);
+        }
+        self.block().steps.push(Step::Subquery(build::aggregate(plan, Vec::new(), calls)?));
+        Ok(picked)
     }
 
     pub(super) fn array_subquery(&mut self, query: &Query) -> Result<Typed> {
@@ -152,6 +203,38 @@ impl Binder<'_> {
         inverts: bool,
     ) -> Result<Typed> {
         let (values, bound) = self.membership(left, query)?;
+        self.any_row(values, symbol, bound, inverts)
+    }
+
+    /// `value op ANY (array)` for any operator, by making rows of the elements.
+    pub(super) fn any_element(
+        &mut self,
+        value: Typed,
+        symbol: &str,
+        array: Typed,
+        inverts: bool,
+    ) -> Result<Typed> {
+        if self.block().clause == Clause::Standalone {
+            return Err(Error::unsupported(format_args!(
+                "{symbol} with ANY or ALL in this expression"
+            )));
+        }
+        let array = self.materialize(array);
+        let (list, element) = (self.block().capture(array.clone())?.expr, self.fresh("element"));
+        let plan = unnest(build::one_row(), vec![(list, element.clone())])?;
+        let columns = vec![Typed::new(Expr::Column(element), array.ty.element()).named("")];
+        let found =
+            self.any_row(vec![value], symbol, Bound { plan, columns, order: Vec::new() }, inverts)?;
+        Ok(Typed::boolean(build::case(vec![(array.expr.is_not_null(), found.expr)], None)))
+    }
+
+    fn any_row(
+        &mut self,
+        values: Vec<Typed>,
+        symbol: &str,
+        bound: Bound,
+        inverts: bool,
+    ) -> Result<Typed> {
         let operator = comparison(symbol)
             .and_then(|operator| if inverts { operator.negate() } else { Some(operator) });
         if let (Some(Operator::Eq), [value], [member]) = (operator, &values[..], &bound.columns[..])

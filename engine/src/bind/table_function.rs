@@ -7,9 +7,9 @@ use firesteel_catalog::{Column, FileFormat, FileSource, Result, Type, bail};
 use itertools::Itertools;
 use sqlparser::ast::{Expr as Ast, FunctionArg, TableAlias};
 
+use super::arguments::split_argument;
 use super::block::{Clause, Step};
 use super::from::Source;
-use super::function::split_argument;
 use super::scope::Scope;
 use super::typed::no_such_function;
 use super::{Binder, Bound, Named, Typed};

@@ -1,10 +1,12 @@
 //! Window functions and their OVER clauses.
 
+use std::sync::Arc;
+
 use datafusion::common::{Column, ScalarValue};
 use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    AggregateUDF, Expr, LogicalPlan, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
     WindowFunctionDefinition, cast, lit,
 };
 use firesteel_catalog::{Base, Error, Result, Type, bail, error};
@@ -15,8 +17,10 @@ use super::block::Step;
 use super::typed::{no_such_function, types_of};
 use super::{Binder, Typed};
 use crate::error::FromDataFusion;
-use crate::parse::identifier;
+use crate::parse::{Exclusion, identifier};
 use crate::plan::build;
+use crate::plan::inspect::reads_rows;
+use crate::postgres::aggregate::{GeneralWindow, Task};
 use crate::postgres::coercion::{Coercion, exact_digits, is_implicit};
 
 const NAMES: &str = "row_number rank dense_rank percent_rank cume_dist ntile lag lead first_value last_value nth_value";
@@ -30,6 +34,7 @@ pub struct Over {
     partition_by: Vec<Expr>,
     order_by: Vec<SortExpr>,
     frame: WindowFrame,
+    exclusion: Exclusion,
 }
 
 /// Adds one node for each distinct partitioning and order.
@@ -52,13 +57,15 @@ impl Binder<'_> {
     fn complete(&mut self, mut spec: WindowSpec, before: usize) -> Result<WindowSpec> {
         let Some(name) = spec.window_name.take() else { return Ok(spec) };
         let base = self.named_window(&name, before)?;
-        if !spec.partition_by.is_empty()
+        if !Exclusion::of(&spec).1.is_empty()
             || base.window_frame.is_some()
             || !spec.order_by.is_empty() && !base.order_by.is_empty()
         {
             bail!(WINDOWING_ERROR, "cannot override a clause of window \"{}\"", identifier(&name));
         }
         Ok(WindowSpec {
+            // All that is left of its own is the mark of an EXCLUDE.
+            partition_by: [spec.partition_by, base.partition_by].concat(),
             order_by: [base.order_by, spec.order_by].concat(),
             window_frame: spec.window_frame,
             ..base
@@ -85,8 +92,9 @@ impl Binder<'_> {
             WindowType::NamedWindow(name) => self.named_window(name, usize::MAX)?,
             WindowType::WindowSpec(spec) => self.complete(spec.clone(), usize::MAX)?,
         };
+        let (exclusion, partition_by) = Exclusion::of(&spec);
         let partition_by = self
-            .exprs(&spec.partition_by)?
+            .exprs(partition_by)?
             .into_iter()
             .map(|key| self.partition_key(key))
             .try_collect()?;
@@ -101,6 +109,7 @@ impl Binder<'_> {
                 partition_by,
                 frame: WindowFrame::new((!order_by.is_empty()).then_some(false)),
                 order_by,
+                exclusion,
             });
         };
         let units = match frame.units {
@@ -133,7 +142,7 @@ impl Binder<'_> {
         } else {
             WindowFrame::new_bounds(units, start, end)
         };
-        Ok(Over { partition_by, order_by, frame })
+        Ok(Over { partition_by, order_by, frame, exclusion })
     }
 
     fn frame_bound(
@@ -169,7 +178,7 @@ impl Binder<'_> {
                 WINDOWING_ERROR,
                 "RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"
             ),
-            (_, Some(Type::TIMESTAMP | Type::TIMESTAMPTZ)) => Type::INTERVAL,
+            (_, Some(Type::TIMESTAMP | Type::TIMESTAMPTZ | Type::INTERVAL)) => Type::INTERVAL,
             (_, Some(key)) if key.is_float() || key.decimal().is_some() => key,
             (_, Some(key)) => {
                 return Err(Error::unsupported(format_args!(
@@ -185,8 +194,16 @@ impl Binder<'_> {
                 offset.ty.sql_name()
             )));
         }
-        let offset = self.assign(offset, ty, "a frame's offset")?;
-        let zero = ScalarValue::new_zero(&ty.arrow()).sql()?;
+        let columns = offset.expr.column_refs();
+        if columns.iter().any(|column| self.block().mentions.contains_key(column)) {
+            bail!(INVALID_COLUMN_REFERENCE, "a frame's offset must not contain variables");
+        }
+        let mut offset = self.assign(offset, ty, "a frame's offset")?;
+        if key == Some(Type::INTERVAL) {
+            // Intervals are sorted by their lengths.
+            offset = self.order_key(offset)?;
+        }
+        let zero = ScalarValue::new_zero(&offset.ty.arrow()).sql()?;
         match self.constant(&offset, "a frame offset")?.unwrap_or(zero.clone()) {
             value if value.is_null() => bail!(NULL_NOT_ALLOWED, "frame offset must not be null"),
             value if value < zero => {
@@ -197,7 +214,27 @@ impl Binder<'_> {
         }
     }
 
-    pub(super) fn emit_window(
+    pub(super) fn emit_over(
+        &mut self,
+        function: Arc<AggregateUDF>,
+        mut arguments: Vec<Expr>,
+        filter: Option<Expr>,
+        over: &Over,
+        ty: Type,
+    ) -> Typed {
+        if over.exclusion == Exclusion::NoOthers {
+            return self.emit_window(function.into(), arguments, filter, over, ty);
+        }
+        arguments.push(filter.unwrap_or(lit(true)));
+        self.emit_general(Task::Aggregate(function), arguments, over, ty)
+    }
+
+    fn emit_general(&mut self, task: Task, arguments: Vec<Expr>, over: &Over, ty: Type) -> Typed {
+        let function = GeneralWindow::udf(task, over.exclusion, self.context.clone());
+        self.emit_window(function.into(), arguments, None, over, ty)
+    }
+
+    fn emit_window(
         &mut self,
         function: WindowFunctionDefinition,
         arguments: Vec<Expr>,
@@ -208,7 +245,7 @@ impl Binder<'_> {
         let column = self.fresh(function.name());
         let mut call = WindowFunction::new(function, arguments);
         call.params.filter = filter.map(Box::new);
-        let Over { partition_by, order_by, frame } = over.clone();
+        let Over { partition_by, order_by, frame, .. } = over.clone();
         (call.params.partition_by, call.params.order_by, call.params.window_frame) =
             (partition_by, order_by, frame);
         let call = Expr::from(call);
@@ -240,6 +277,7 @@ impl Binder<'_> {
         over: &Over,
     ) -> Result<Typed> {
         let is_count = |value: &Typed| is_implicit(value.ty, Type::INT4);
+        let excludes = over.exclusion != Exclusion::NoOthers;
         let (function, inputs, ty) = match (name, &arguments[..]) {
             ("row_number", []) => (row_number::row_number_udwf(), Vec::new(), Type::INT8),
             ("rank", []) => (rank::rank_udwf(), Vec::new(), Type::INT8),
@@ -254,6 +292,25 @@ impl Binder<'_> {
                     Some(buckets) => (ntile::ntile_udwf(), vec![lit(buckets)], Type::INT4),
                     None => return Typed::null(Type::INT4),
                 }
+            }
+            ("first_value" | "last_value", [value]) if excludes => {
+                let Typed { expr, ty } = self.settle(value.clone())?;
+                return Ok(match name {
+                    "last_value" => self.emit_general(Task::Last, vec![expr], over, ty.computed()),
+                    _ => self.emit_general(Task::Nth, vec![expr, lit(1)], over, ty.computed()),
+                });
+            }
+            ("nth_value", [value, position])
+                if is_count(position) && (excludes || varies(position)) =>
+            {
+                let Typed { expr, ty } = self.settle(value.clone())?;
+                let position = self.convert(position.clone(), Type::INT4, Coercion::Implicit)?;
+                return Ok(self.emit_general(
+                    Task::Nth,
+                    vec![expr, position.expr],
+                    over,
+                    ty.computed(),
+                ));
             }
             ("first_value" | "last_value", [value]) => {
                 let value = self.settle(value.clone())?;
@@ -303,14 +360,23 @@ impl Binder<'_> {
         let (mut values, ty) =
             self.unify([value].into_iter().chain(rest.get(1)).cloned().collect(), name)?;
         let (ty, default) = (ty.computed(), values.pop_if(|_| rest.len() == 2));
-        let Some(offset) =
-            rest.first().map_or(Ok(Some(1)), |offset| self.count_argument(name, offset))?
-        else {
-            return Typed::null(ty);
+        let offset = rest.first().cloned().unwrap_or(Typed::constant(1, Type::INT4));
+        let is_lag = name == "lag";
+        let (function, offset) = if varies(&offset) {
+            let task = if is_lag { Task::Lag } else { Task::Lead };
+            let function = GeneralWindow::udf(task, Exclusion::NoOthers, self.context.clone());
+            (function, self.convert(offset, Type::INT4, Coercion::Implicit)?.expr)
+        } else {
+            let Some(offset) = self.count_argument(name, &offset)? else { return Typed::null(ty) };
+            (if is_lag { lead_lag::lag_udwf() } else { lead_lag::lead_udwf() }, lit(offset))
         };
-        let function = if name == "lag" { lead_lag::lag_udwf() } else { lead_lag::lead_udwf() };
+        // A NULL offset gives NULL, and not the default.
+        let default = default.map(|default| match offset {
+            Expr::Literal(..) => default,
+            _ => build::case(vec![(offset.clone().is_not_null(), default)], None),
+        });
         let mut shift = |value: Expr| {
-            self.emit_window(function.clone().into(), vec![value, lit(offset)], None, over, ty)
+            self.emit_window(function.clone().into(), vec![value, offset.clone()], None, over, ty)
         };
         let shifted = shift(values.swap_remove(0));
         Ok(match default {
@@ -323,12 +389,17 @@ impl Binder<'_> {
     }
 }
 
+fn varies(argument: &Typed) -> bool {
+    reads_rows(&argument.expr) || argument.expr.is_volatile()
+}
+
 /// The type in which an offset is added to a RANGE's key, with room for any offset and sum.
 fn range_key_type(ty: Type) -> Type {
     match exact_digits(ty) {
         Some((precision, scale)) if precision < 28 => Type::inferred_decimal(38, scale + 6),
         _ if ty.is_float() => Type::FLOAT8,
         _ if ty.is(Base::Date) => Type::TIMESTAMP,
+        _ if ty.is(Base::Time) => Type::INTERVAL,
         _ => ty.computed(),
     }
 }

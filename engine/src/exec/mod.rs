@@ -19,6 +19,7 @@ mod memory_scan;
 mod numbering;
 mod operator;
 mod planner;
+mod round;
 mod series;
 mod shared;
 pub mod short;

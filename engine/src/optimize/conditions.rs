@@ -12,7 +12,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_e
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use crate::error::DataFusionResult;
-use crate::plan::build::{all, any, null_boolean};
+use crate::plan::build::{all, any};
 
 #[derive(Debug)]
 pub struct SimplifyConditions;
@@ -91,13 +91,14 @@ fn is_comparison(op: Operator) -> bool {
 
 /// A comparison with any constant on its right, or its result if both sides are constants.
 fn comparison(left: Expr, op: Operator, right: Expr) -> Expr {
-    // ScalarValue orders the zeros of floats, and NULLs inside arrays, as SQL does not.
-    let is_plain =
-        |value: &ScalarValue| !value.data_type().is_floating() && !value.data_type().is_nested();
+    // ScalarValue orders the zeros of floats, and NULLs, as SQL does not.
+    let is_plain = |value: &ScalarValue| {
+        !value.is_null() && !value.data_type().is_floating() && !value.data_type().is_nested()
+    };
     match (left.as_literal(), right.as_literal(), op.swap()) {
-        (Some(null), ..) | (_, Some(null), _) if null.is_null() => null_boolean(),
         (Some(a), Some(b), _)
             if is_plain(a)
+                && is_plain(b)
                 && let Some(order) = a.partial_cmp(b) =>
         {
             lit(match op {

@@ -1,6 +1,7 @@
-//! PostgreSQL's dialect, with backtick names and a sign that binds as tightly as it does there.
+//! PostgreSQL's dialect, with backtick names, a sign that binds as tightly as it does there, and
+//! the reserved words that may stand before an expression.
 
-use sqlparser::ast::{Expr, UnaryOperator};
+use sqlparser::ast::{Expr, Ident, UnaryOperator};
 use sqlparser::derive_dialect;
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::keywords::Keyword;
@@ -14,7 +15,7 @@ derive_dialect!(
     overrides = {
         is_delimited_identifier_start = matches!(ch, '"' | '`'),
         is_custom_operator_part = "+-*/<>=~!@#%^&|?".contains(_ch),
-        parse_prefix = parse_sign(_parser),
+        parse_prefix = parse_sign(_parser).or_else(|| parse_prefixed(_parser)).or_else(|| parse_values(_parser)),
     }
 );
 
@@ -28,6 +29,37 @@ fn parse_sign(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
     parser.advance_token();
     let operand = parser.parse_subexpr(PostgreSqlDialect {}.prec_value(Precedence::AtTz));
     Some(operand.map(|expr| Expr::UnaryOp { op, expr: Box::new(expr) }))
+}
+
+/// Keeps VARIADIC with its argument, and SYMMETRIC with the lower bound of its BETWEEN.
+fn parse_prefixed(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+    let next = parser.peek_token_ref();
+    let Token::Word(word) = &next.token else { return None };
+    let name = ["VARIADIC", "SYMMETRIC", "ASYMMETRIC"]
+        .into_iter()
+        .find(|name| word.quote_style.is_none() && word.value.eq_ignore_ascii_case(name))?;
+    let prefix = Ident::with_span(next.span, name);
+    parser.advance_token();
+    let value = match name {
+        "VARIADIC" => parser.parse_expr(),
+        _ => parser.parse_subexpr(PostgreSqlDialect {}.prec_value(Precedence::Between)),
+    };
+    Some(value.map(|value| Expr::Prefixed { prefix, value: Box::new(value) }))
+}
+
+/// In an expression, sqlparser would take `(VALUES (1))` for a call.
+fn parse_values(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+    let is_query =
+        parser.peek_keyword(Keyword::VALUES) && parser.peek_nth_token_ref(1).token == Token::LParen;
+    is_query.then(|| parser.parse_query().map(Expr::Subquery))
+}
+
+/// What follows `word`, if `expr` starts with it.
+pub fn prefixed<'e>(expr: &'e Expr, word: &str) -> Option<&'e Expr> {
+    match expr {
+        Expr::Prefixed { prefix, value } if prefix.value == word => Some(value),
+        _ => None,
+    }
 }
 
 pub fn is_set_operator(keyword: Keyword) -> bool {

@@ -3,6 +3,7 @@
 mod command;
 mod dialect;
 pub(crate) mod hint;
+mod respell;
 mod source;
 mod types;
 mod utility;
@@ -11,8 +12,10 @@ use std::sync::Arc;
 
 pub(crate) use command::*;
 use dialect::Firesteel;
+pub(crate) use dialect::prefixed;
 use firesteel_catalog::{Error, Result, SqlState, Type, bail, error};
 use itertools::Itertools;
+pub(crate) use respell::{Exclusion, is_moved_count, is_star};
 use sqlparser::ast::{Expr, Ident, ObjectName, Query};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
@@ -121,6 +124,7 @@ fn with_parser<T>(sql: &str, work: impl FnOnce(&mut Parser, usize) -> Result<T>)
             .at(cause.location.line, cause.location.column)
     })?;
     let longest_chain = longest_chain(&tokens)?;
+    let tokens = respell::respell(tokens, &*DIALECT);
     let parser = Parser::new(&*DIALECT).with_recursion_limit(2 * MAX_DEPTH);
     with_stack_for(longest_chain, || {
         let mut parser = parser.with_tokens_with_locations(tokens);
@@ -130,18 +134,16 @@ fn with_parser<T>(sql: &str, work: impl FnOnce(&mut Parser, usize) -> Result<T>)
 
 /// Puts a syntax error down to a clause that is valid elsewhere, if the statement has one.
 fn explained(error: Error, tokens: &[TokenWithSpan]) -> Error {
-    const UNPARSED: [[&str; 2]; 11] = [
-        ["(", "VARIADIC"],
-        [",", "VARIADIC"],
-        ["BETWEEN", "SYMMETRIC"],
-        ["EXCLUDE", "CURRENT"],
-        ["EXCLUDE", "GROUP"],
-        ["EXCLUDE", "TIES"],
-        ["EXCLUDE", "NO"],
+    const UNPARSED: [[&str; 2]; 9] = [
         ["SORT", "BY"],
         ["DISTRIBUTE", "BY"],
         ["CLUSTER", "BY"],
         ["LATERAL", "VIEW"],
+        ["ROWS", "FROM"],
+        ["SEARCH", "DEPTH"],
+        ["SEARCH", "BREADTH"],
+        [")", "CYCLE"],
+        ["BY", "DISTINCT"],
     ];
     if error.state() != SqlState::SYNTAX_ERROR {
         return error;
@@ -150,7 +152,7 @@ fn explained(error: Error, tokens: &[TokenWithSpan]) -> Error {
     let mut pairs = words.map(|token| token.token.to_string().to_ascii_uppercase()).tuple_windows();
     match pairs.find(|(first, second)| UNPARSED.contains(&[first.as_str(), second.as_str()])) {
         Some((first, second)) => {
-            Error::unsupported(format!("{first} {second}").trim_start_matches(['(', ',', ' ']))
+            Error::unsupported(format!("{first} {second}").trim_start_matches([')', ' ']))
         }
         None => error,
     }

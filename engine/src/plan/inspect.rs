@@ -83,3 +83,8 @@ pub fn is_trivial(expr: &Expr) -> bool {
         ),
     }
 }
+
+/// Whether `expr` refers to a column, of its own query or of an enclosing one.
+pub fn reads_rows(expr: &Expr) -> bool {
+    contains(expr, |part| matches!(part, Expr::Column(_) | Expr::OuterReferenceColumn(..)))
+}

@@ -43,8 +43,10 @@ impl Table {
             .sql()
     }
 
-    pub fn is_working(plan: &LogicalPlan) -> bool {
-        matches!(plan, LogicalPlan::TableScan(scan) if matches!(Self::of(scan), Ok(Self { data: TableData::Working, .. })))
+    /// The working table that `plan` is a scan of.
+    pub fn working(plan: &LogicalPlan) -> Option<&Self> {
+        let LogicalPlan::TableScan(scan) = plan else { return None };
+        Self::of(scan).ok().filter(|table| matches!(table.data, TableData::Working))
     }
 
     pub fn of(scan: &TableScan) -> Result<&Self> {

@@ -10,10 +10,10 @@ mod join;
 mod order;
 mod scan;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::logical_expr::{Filter, LogicalPlan, Projection, Unnest};
+use datafusion::logical_expr::{Filter, LogicalPlan, Projection, RecursiveQuery, Unnest};
 use datafusion::physical_expr::conjunction;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::empty::EmptyExec;
@@ -23,6 +23,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
+use datafusion::physical_plan::work_table::WorkTableExec;
 use firesteel_catalog::{Error, Result};
 use itertools::Itertools;
 
@@ -31,11 +32,13 @@ use super::file_scan::FileScanExec;
 use super::fused::CachedScanExec;
 use super::numbering::{NumberingExec, Numbers};
 use super::operator::Operator;
+use super::round::RoundExec;
 use super::shared::SharedExec;
 use super::{Executor, Plan};
 use crate::error::FromDataFusion;
 use crate::optimize::{inline_single_uses, optimize};
-use crate::plan::{Marker, MarkerNode};
+use crate::plan::inspect::walk_plan;
+use crate::plan::{Marker, MarkerNode, Table};
 use crate::postgres::settings::Settings;
 
 /// The share of rows assumed to pass a filter that cannot be tried on a sample.
@@ -72,11 +75,17 @@ struct Planner<'a> {
     executor: &'a Executor,
     settings: Arc<Settings>,
     shared: HashMap<usize, Planned>,
+    /// The working tables that a round scans more than once.
+    reread: HashSet<String>,
 }
 
 pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<Plan> {
-    let mut planner =
-        Planner { executor, settings: executor.context.settings(), shared: HashMap::new() };
+    let mut planner = Planner {
+        executor,
+        settings: executor.context.settings(),
+        shared: HashMap::new(),
+        reread: HashSet::new(),
+    };
     Ok(planner.optimized(inline_single_uses(logical)?)?.plan)
 }
 
@@ -121,30 +130,32 @@ impl Planner<'_> {
                 let inputs = union.inputs.iter().map(|input| self.node(input)).try_collect()?;
                 self.union(inputs)
             }
-            LogicalPlan::RecursiveQuery(query) => {
-                let (first, next) =
-                    (self.node(&query.static_term)?, self.node(&query.recursive_term)?);
-                let (rows, schema) = (first.rows + next.rows, query.schema.inner().clone());
-                let [first, next] = [first.plan, next.plan].map(exchange::gather);
-                Ok(Planned::new(
-                    Arc::new(
-                        RecursiveQueryExec::try_new(
-                            query.name.clone(),
-                            schema,
-                            first,
-                            next,
-                            query.is_distinct,
-                        )
-                        .sql()?,
-                    ),
-                    rows,
-                ))
-            }
+            LogicalPlan::RecursiveQuery(query) => self.recursion(query),
             _ => match MarkerNode::of(node) {
                 Some(marker) => self.marker(marker),
                 None => Err(Error::internal(format_args!("{} cannot be planned", node.display()))),
             },
         }
+    }
+
+    fn recursion(&mut self, query: &RecursiveQuery) -> Result<Planned> {
+        let (name, mut scans) = (&query.name, Vec::new());
+        walk_plan(&query.recursive_term, &mut |node| {
+            scans.extend(Table::working(node).filter(|table| table.name == *name))
+        });
+        // Another use of the same CTE may have been optimized differently.
+        self.reread.remove(name);
+        self.reread.extend(scans.get(1).map(|table| table.name.clone()));
+        let (first, next) = (self.node(&query.static_term)?, self.node(&query.recursive_term)?);
+        let (rows, schema) = (first.rows + next.rows, query.schema.inner().clone());
+        let [first, mut next] = [first.plan, next.plan].map(exchange::gather);
+        if let Some(table) = scans.get(1) {
+            let working = WorkTableExec::new(name.clone(), table.schema.clone(), None).sql()?;
+            next = RoundExec { table: name.clone() }.over(vec![Arc::new(working), next])?;
+        }
+        let plan =
+            RecursiveQueryExec::try_new(name.clone(), schema, first, next, query.is_distinct);
+        Ok(Planned::new(Arc::new(plan.sql()?), rows))
     }
 
     fn union(&self, mut inputs: Vec<Planned>) -> Result<Planned> {

@@ -15,6 +15,7 @@ use crate::exec::file_scan::FileScanExec;
 use crate::exec::fused::CachedScanExec;
 use crate::exec::memory_scan::MemoryScanExec;
 use crate::exec::operator::Operator;
+use crate::exec::round::RoundScanExec;
 use crate::exec::series::SeriesExec;
 use crate::plan::{Table, TableData};
 use crate::storage::{FilePartition, FileTable};
@@ -42,6 +43,15 @@ impl Planner<'_> {
                 SeriesExec { series: *series, schema: projected }.over(Vec::new())?,
                 series.length as f64,
             ),
+            TableData::Working if self.reread.contains(name) => {
+                let scan = RoundScanExec {
+                    table: name.clone(),
+                    schema: projected,
+                    columns,
+                    rows: Arc::new([]),
+                };
+                Planned::new(scan.over(Vec::new())?, WORKING_ROWS)
+            }
             TableData::Working => Planned::new(
                 Arc::new(WorkTableExec::new(name.clone(), schema.clone(), Some(columns)).sql()?),
                 WORKING_ROWS,

@@ -7,6 +7,7 @@
 mod bits;
 mod distinct;
 mod fold;
+mod window;
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::AggregateUDF;
 use firesteel_catalog::{Base, MAX_PRECISION, Result, Type};
 use fold::{Fold, FoldAggregate};
+pub use window::{GeneralWindow, Task};
 
 use super::cast::out_of_range;
 use super::datetime::Interval;

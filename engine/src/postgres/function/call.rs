@@ -30,7 +30,7 @@ pub struct Call<'a> {
     pub types: &'a [Type],
     pub result: Type,
     pub context: &'a Context,
-    memo: &'a Memo,
+    pub(super) memo: &'a Memo,
 }
 
 impl<'a> Call<'a> {
@@ -128,7 +128,11 @@ impl ScalarCall {
     ) -> Self {
         let volatility =
             if function.is_volatile { Volatility::Volatile } else { Volatility::Immutable };
-        let signature = Signature::exact(types.iter().map(|ty| ty.arrow()).collect(), volatility);
+        // A set of rows or of arrays has no SQL type, and numbering needs only its length.
+        let signature = match std::ptr::eq(function, &super::arrays::ORDINALS) {
+            true => Signature::variadic_any(volatility),
+            false => Signature::exact(types.iter().map(|ty| ty.arrow()).collect(), volatility),
+        };
         let name = match function.name.contains("cast") {
             true => format!("{}<{result}>", function.name),
             false => function.name.to_owned(),

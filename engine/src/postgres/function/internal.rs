@@ -18,6 +18,9 @@ use super::ordering::sort_keys;
 pub use super::ordering::{
     GREATEST, LEAST, MODE, PERCENTILE_CONT, PERCENTILE_DISC, QUANTIFIED, SORT_DISTINCT, SORT_KEY,
 };
+pub use super::ordering::{DROP_REPEATS, JOIN_SEPARATED, ROW_COUNT};
+pub use super::parameters::{SPREAD, before_variadic};
+pub use super::records::{RECORD_FIELD, RECORD_KEY};
 use super::strings::Texts;
 use super::{Call, Function};
 use crate::postgres::cast::{cast, out_of_range};

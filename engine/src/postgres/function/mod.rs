@@ -13,12 +13,15 @@ mod formatting;
 pub mod internal;
 mod json_path;
 mod jsonb_edits;
+mod jsonb_order;
 mod jsons;
 mod like;
 mod math;
 mod numeric_math;
 mod ordering;
+mod parameters;
 mod patterns;
+mod records;
 mod regex_syntax;
 mod resolve;
 mod sizes;
@@ -208,6 +211,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         system::register,
     ];
     families.iter().for_each(|register| register(&mut registry));
+    parameters::register(&mut registry);
     registry
 });
 

@@ -10,13 +10,14 @@ use arrow::array::{
 use arrow::compute::{SortOptions, interleave, take};
 use arrow::row::{RowConverter, SortField};
 use firesteel_catalog::{Base, Result, Type, bail};
+use itertools::Itertools;
 
-use super::arrays::Lists;
+use super::arrays::{Lists, assemble};
 use super::{Call, Function};
 use crate::postgres::datetime::Interval;
 use crate::postgres::value::{List, ListShape, Reader, build, map, map_elements};
 
-const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: false };
+pub const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: false };
 
 /// Stand-ins for values, which Arrow orders as PostgreSQL orders the values.
 pub fn sort_keys(values: &ArrayRef, ty: Type) -> Result<ArrayRef> {
@@ -31,6 +32,7 @@ pub fn sort_keys(values: &ArrayRef, ty: Type) -> Result<ArrayRef> {
             let rows = converter.convert_columns(&[lists])?;
             build(values.len(), |row| Ok(values.is_valid(row).then(|| rows.row(row).data())))
         }
+        Base::Jsonb => map(values, super::jsonb_order::sort_key),
         Base::Float4 => map(values, |value: f32| Ok(value + 0.0)),
         Base::Float8 => map(values, |value: f64| Ok(value + 0.0)),
         Base::Interval => {
@@ -141,6 +143,35 @@ pub static SORT_DISTINCT: Function = Function::internal("sort_distinct", |call| 
         positions.extend(distinct.into_iter().flatten().map(Some));
     }
     shape.finish(collected.gather(positions)?)
+});
+
+/// An array without the elements that equal the one before.
+pub static DROP_REPEATS: Function = Function::internal("drop_repeats", |call| {
+    let lists = Lists::new(call, 0)?;
+    let compare = comparator(lists.elements, lists.elements, call.result.element())?;
+    assemble(call, &[lists.elements], |row| {
+        let distinct = lists.get(row).map(|range| range.dedup_by(|&a, &b| compare(a, b).is_eq()));
+        Ok(distinct.map(|positions| positions.map(|position| (0, position)).collect()))
+    })
+});
+
+/// `string_agg` over an array in which each value is followed by a NUL and its own separator.
+pub static JOIN_SEPARATED: Function = Function::internal("join_separated", |call| {
+    map(call.argument(0)?, |pairs: List<&str>| {
+        let pairs = pairs.into_iter().flatten().filter_map(|pair| pair.rsplit_once('\0'));
+        let parts = pairs.flat_map(|(value, separator)| [separator, value]);
+        Ok(parts.skip(1).collect::<String>())
+    })
+});
+
+/// Checks the count of a LIMIT or an OFFSET. The second argument names the clause.
+pub static ROW_COUNT: Function = Function::internal("row_count", |call| {
+    let clause = call.reader::<&str>(1)?.value(0);
+    map(call.argument(0)?, |count: i64| match count {
+        ..0 if clause == "LIMIT" => bail!(INVALID_LIMIT, "LIMIT must not be negative"),
+        ..0 => bail!(INVALID_OFFSET, "OFFSET must not be negative"),
+        _ => Ok(count),
+    })
 });
 
 pub static MODE: Function = Function::internal("mode", |call| {
