@@ -1,8 +1,9 @@
 //! The one error type: a SQLSTATE, a message, and where in the statement it arose.
 
-use std::fmt;
+use std::{fmt, io};
 
 use arrow::error::ArrowError;
+use parquet::errors::ParquetError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -24,6 +25,7 @@ sql_states! {
     FEATURE_NOT_SUPPORTED = "0A000",
     CARDINALITY_VIOLATION = "21000",
     DATA_EXCEPTION = "22000",
+    SEQUENCE_LIMIT_EXCEEDED = "2200H",
     STRING_TOO_LONG = "22001",
     NUMERIC_OUT_OF_RANGE = "22003",
     NULL_NOT_ALLOWED = "22004",
@@ -50,7 +52,9 @@ sql_states! {
     INVALID_BINARY_REPRESENTATION = "22P03",
     BAD_FILE_FORMAT = "22P04",
     NOT_NULL_VIOLATION = "23502",
+    FOREIGN_KEY_VIOLATION = "23503",
     UNIQUE_VIOLATION = "23505",
+    CHECK_VIOLATION = "23514",
     ACTIVE_TRANSACTION = "25001",
     READ_ONLY_TRANSACTION = "25006",
     NO_ACTIVE_TRANSACTION = "25P01",
@@ -64,6 +68,7 @@ sql_states! {
     UNDEFINED_DATABASE = "3D000",
     UNDEFINED_SCHEMA = "3F000",
     SERIALIZATION_FAILURE = "40001",
+    DEADLOCK_DETECTED = "40P01",
     INSUFFICIENT_PRIVILEGE = "42501",
     SYNTAX_ERROR = "42601",
     INVALID_NAME = "42602",
@@ -71,17 +76,21 @@ sql_states! {
     AMBIGUOUS_COLUMN = "42702",
     UNDEFINED_COLUMN = "42703",
     UNDEFINED_OBJECT = "42704",
+    DUPLICATE_OBJECT = "42710",
     DUPLICATE_ALIAS = "42712",
     AMBIGUOUS_FUNCTION = "42725",
     GROUPING_ERROR = "42803",
     DATATYPE_MISMATCH = "42804",
     WRONG_OBJECT_TYPE = "42809",
+    INVALID_FOREIGN_KEY = "42830",
     CANNOT_COERCE = "42846",
     UNDEFINED_FUNCTION = "42883",
+    GENERATED_ALWAYS = "428C9",
     RESERVED_NAME = "42939",
     UNDEFINED_TABLE = "42P01",
     UNDEFINED_PARAMETER = "42P02",
     DUPLICATE_CURSOR = "42P03",
+    DUPLICATE_DATABASE = "42P04",
     DUPLICATE_PREPARED_STATEMENT = "42P05",
     DUPLICATE_SCHEMA = "42P06",
     DUPLICATE_TABLE = "42P07",
@@ -91,12 +100,15 @@ sql_states! {
     INDETERMINATE_DATATYPE = "42P18",
     INVALID_RECURSION = "42P19",
     WINDOWING_ERROR = "42P20",
+    DISK_FULL = "53100",
     OUT_OF_MEMORY = "53200",
     PROGRAM_LIMIT_EXCEEDED = "54000",
     STATEMENT_TOO_COMPLEX = "54001",
     TOO_MANY_COLUMNS = "54011",
     OBJECT_NOT_IN_STATE = "55000",
+    OBJECT_IN_USE = "55006",
     CANNOT_CHANGE_SETTING = "55P02",
+    LOCK_NOT_AVAILABLE = "55P03",
     QUERY_CANCELED = "57014",
     IO_ERROR = "58030",
     UNDEFINED_FILE = "58P01",
@@ -112,7 +124,9 @@ pub struct Error(Box<Details>);
 struct Details {
     state: SqlState,
     message: String,
+    detail: Option<String>,
     hint: Option<String>,
+    context: Option<String>,
     line_and_column: Option<(u64, u64)>,
     position: Option<usize>,
 }
@@ -124,7 +138,9 @@ impl Error {
         Self(Box::new(Details {
             state,
             message,
+            detail: None,
             hint: None,
+            context: None,
             line_and_column: None,
             position: None,
         }))
@@ -141,6 +157,17 @@ impl Error {
 
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());
+        self
+    }
+
+    pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
+        self.0.detail = Some(detail.into());
+        self
+    }
+
+    /// Says what was being done, such as which line of a COPY was being read.
+    pub fn with_context(mut self, context: impl Into<String>) -> Self {
+        self.0.context = Some(context.into());
         self
     }
 
@@ -186,6 +213,14 @@ impl Error {
         &self.0.message
     }
 
+    pub fn detail(&self) -> Option<&str> {
+        self.0.detail.as_deref()
+    }
+
+    pub fn context(&self) -> Option<&str> {
+        self.0.context.as_deref()
+    }
+
     pub fn hint(&self) -> Option<&str> {
         self.0.hint.as_deref()
     }
@@ -203,6 +238,52 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
+        Self::from(&cause)
+    }
+}
+
+impl From<&io::Error> for Error {
+    fn from(cause: &io::Error) -> Self {
+        use io::ErrorKind::*;
+        let state = match cause.kind() {
+            NotFound => SqlState::UNDEFINED_FILE,
+            PermissionDenied => SqlState::INSUFFICIENT_PRIVILEGE,
+            StorageFull | QuotaExceeded | FileTooLarge => SqlState::DISK_FULL,
+            _ => SqlState::IO_ERROR,
+        };
+        Self::new(state, cause.to_string())
+    }
+}
+
+impl From<ParquetError> for Error {
+    fn from(error: ParquetError) -> Self {
+        match &error {
+            ParquetError::External(cause)
+                if let Some(cause) = cause.downcast_ref::<io::Error>() =>
+            {
+                cause.into()
+            }
+            _ => Self::new(SqlState::DATA_CORRUPTED, error.to_string()),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        use rusqlite::ErrorCode::*;
+        let state = match error.sqlite_error_code() {
+            Some(DiskFull) => SqlState::DISK_FULL,
+            Some(DatabaseCorrupt | NotADatabase) => SqlState::DATA_CORRUPTED,
+            Some(DatabaseBusy | DatabaseLocked) => SqlState::OBJECT_IN_USE,
+            Some(TooBig) => SqlState::PROGRAM_LIMIT_EXCEEDED,
+            _ => SqlState::IO_ERROR,
+        };
+        Self::new(state, format!("the catalog file: {error}"))
+    }
+}
 
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {

@@ -1,22 +1,47 @@
-//! What exists in a database: schemas, tables, views and their types. No query planning.
+//! What exists in a database, and how it lasts: schemas, tables, views, their rows and files, and
+//! transactions on them. No query planning.
 //!
 //! The catalog is a chain of immutable [`Snapshot`]s. A [`Transaction`] reads one, records
-//! [`Change`]s against it, and on commit replays them on the newest.
+//! [`Change`]s against it, and on commit replays them on the newest. The difference between the
+//! two snapshots is then written to a SQLite file in the DuckLake format.
+//!
+//! | Module | Duty |
+//! |---|---|
+//! | `snapshot`, `relation`, `table`, `types` | Definitions |
+//! | `rows`, `file`, `sequence` | What tables and sequences hold |
+//! | `catalog`, `transaction`, `change`, `lock` | Changing them, beside other writers |
+//! | `lake` | The SQLite file |
 
+mod catalog;
 mod change;
 mod error;
-mod key;
+mod file;
+mod lake;
+mod lock;
 mod relation;
 mod rows;
+mod sequence;
 mod snapshot;
+mod table;
 mod transaction;
 mod types;
 
+pub use catalog::{Catalog, FIRST_USER_OID, Host};
 pub use change::Change;
 pub use error::{Error, Result, SqlState};
-pub use key::Key;
-pub use relation::{Column, FileFormat, FileSource, Oid, Relation, RelationKind, View};
-pub use rows::{MemoryAccount, Rows};
+pub use file::{Bounds, DataFile, DataFolder, FileHandle, folder_name, sync_folder};
+pub use lake::{Commit, Reclaimed, StoredType, stored_names};
+pub use lock::Claim;
+pub use relation::{
+    Column, ColumnId, Counter, CounterKind, FileFormat, FileSource, Oid, Reference, Relation,
+    RelationKind, View,
+};
+pub use rows::{Edit, Inlined, Located, Part, RowId, RowIds, Rows};
+pub use sequence::Sequence;
 pub use snapshot::{PUBLIC_SCHEMA, Schema, Snapshot};
-pub use transaction::{Catalog, FIRST_USER_OID, Savepoint, Transaction};
+pub use table::{
+    Buckets, Constraint, Definition, ForeignKey, Index, Layout, Materialized, OnDelete, Rule,
+    SortKey, Table, UniqueKey,
+};
+pub use transaction::{Savepoint, Transaction};
 pub use types::{Base, Category, MAX_PRECISION, Modifier, NUMERIC_WIDTH, Type};

@@ -1,27 +1,60 @@
-//! Tables and views.
+//! Tables, views and sequences. These are stored as JSON, so a field's name is part of the format.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
-use crate::{Key, Rows, Type};
+use crate::{Error, Result, Rule, Sequence, Table, Type};
 
 pub type Oid = u32;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Names a table's column in its files, whatever it is called and wherever it stands.
+pub type ColumnId = u32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
     pub ty: Type,
     pub nullable: bool,
+    /// Zero, except in a table.
+    pub id: ColumnId,
     /// The DEFAULT expression, as SQL.
     pub default: Option<String>,
+    /// The value in rows that are older than the column, spelled as the catalog stores values.
+    pub initial: Option<String>,
+    pub counter: Option<Counter>,
+    pub comment: Option<String>,
+}
+
+/// The sequence that a serial or identity column owns, and takes its default from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counter {
+    pub sequence: Oid,
+    pub kind: CounterKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CounterKind {
+    Serial,
+    IdentityByDefault,
+    IdentityAlways,
 }
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
-        Self { name: name.into(), ty, nullable: true, default: None }
+        Self {
+            name: name.into(),
+            ty,
+            nullable: true,
+            id: 0,
+            default: None,
+            initial: None,
+            counter: None,
+            comment: None,
+        }
     }
 
     pub fn arrow_schema(columns: &[Self]) -> SchemaRef {
@@ -30,30 +63,52 @@ impl Column {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Relation {
     pub oid: Oid,
     pub schema: Oid,
     pub name: String,
+    #[serde(with = "shared")]
     pub columns: Arc<[Column]>,
     pub kind: RelationKind,
+    pub comment: Option<String>,
+    /// Differs between any two definitions that one process has seen.
+    #[serde(skip)]
+    pub(crate) revision: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RelationKind {
-    /// A table whose rows the catalog holds.
-    Table(Rows),
+    /// A table or materialized view, whose rows are ours.
+    Table(Table),
     /// A table over files that belong to someone else.
     Files(FileSource),
     View(View),
+    Sequence(Sequence),
     /// A table whose rows the engine makes from its own state when it is read.
     System,
 }
 
 impl Relation {
+    pub fn new(
+        oid: Oid,
+        schema: Oid,
+        name: impl Into<String>,
+        columns: impl Into<Arc<[Column]>>,
+        kind: RelationKind,
+    ) -> Self {
+        let (name, columns) = (name.into(), columns.into());
+        Self { oid, schema, name, columns, kind, comment: None, revision: 0 }
+    }
+
     /// What messages call it.
     pub fn noun(&self) -> &'static str {
-        if self.view().is_some() { "view" } else { "table" }
+        match &self.kind {
+            RelationKind::View(_) => "view",
+            RelationKind::Sequence(_) => "sequence",
+            _ if self.query().is_some() => "materialized view",
+            _ => "table",
+        }
     }
 
     pub fn view(&self) -> Option<&View> {
@@ -63,32 +118,98 @@ impl Relation {
         }
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        let rows = if let RelationKind::Table(rows) = &self.kind { Some(rows) } else { None };
-        rows.into_iter().flat_map(Rows::keys)
+    /// What defines a view or a materialized view.
+    pub fn query(&self) -> Option<&View> {
+        self.view().or_else(|| Some(&self.table()?.definition.materialized.as_ref()?.query))
     }
 
-    pub fn depends_on(&self, oid: Oid) -> bool {
-        self.view().is_some_and(|view| view.references.values().any(|&used| used == oid))
+    pub fn table(&self) -> Option<&Table> {
+        match &self.kind {
+            RelationKind::Table(table) => Some(table),
+            _ => None,
+        }
+    }
+
+    /// For callers that have checked the kind already.
+    pub fn as_table(&self) -> Result<&Table> {
+        self.table().ok_or_else(|| Error::internal(format_args!("{} is not a table", self.name)))
+    }
+
+    pub fn sequence(&self) -> Option<&Sequence> {
+        match &self.kind {
+            RelationKind::Sequence(sequence) => Some(sequence),
+            _ => None,
+        }
+    }
+
+    /// Where the column with this ID stands.
+    pub fn position(&self, id: ColumnId) -> Result<usize> {
+        let found = self.columns.iter().position(|column| column.id == id);
+        found.ok_or_else(|| Error::internal(format_args!("{} has no column {id}", self.name)))
+    }
+
+    pub fn positions(&self, ids: &[ColumnId]) -> Result<Vec<usize>> {
+        ids.iter().map(|&id| self.position(id)).collect()
+    }
+
+    pub fn has_definition_of(&self, other: &Self) -> bool {
+        self.revision == other.revision
+    }
+
+    /// Whether its query reads `oid`.
+    pub fn reads(&self, oid: Oid) -> bool {
+        self.query().is_some_and(|view| view.references.values().any(|used| used.oid == oid))
+    }
+
+    /// Every relation that must exist for as long as this does.
+    pub(crate) fn needs(&self) -> impl Iterator<Item = Oid> {
+        let read = self.query().into_iter().flat_map(|view| view.references.values());
+        let constraints = self.table().into_iter().flat_map(|table| &table.definition.constraints);
+        let referenced = constraints.filter_map(|constraint| match &constraint.rule {
+            Rule::Foreign(key) => Some(key.table),
+            _ => None,
+        });
+        let counters = self.columns.iter().filter_map(|column| Some(column.counter?.sequence));
+        read.map(|used| used.oid).chain(referenced).chain(counters).filter(|&oid| oid != self.oid)
+    }
+
+    /// Whether it is made anew at each start, and so is never stored.
+    pub(crate) fn is_transient(&self) -> bool {
+        match &self.kind {
+            RelationKind::Files(source) => source.is_for_this_run,
+            kind => matches!(kind, RelationKind::System),
+        }
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct View {
     pub sql: String,
-    /// What each name in `sql` meant when the view was made. A later search path, or a
-    /// temporary table of the same name, must not change it.
-    pub references: BTreeMap<Vec<String>, Oid>,
+    /// What each name in `sql` meant when the view was made. A later search path, a rename, or a
+    /// temporary table of the same name must not change it.
+    #[serde(with = "pairs")]
+    pub references: BTreeMap<Vec<String>, Reference>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// A relation as a view saw it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reference {
+    pub oid: Oid,
+    /// The schema's name then, by which the query may qualify columns.
+    pub schema: String,
+    /// Columns added since are not part of the view's `*`, and renamed ones keep these names.
+    #[serde(with = "shared")]
+    pub columns: Arc<[Column]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FileFormat {
     Parquet,
     Csv,
     Json,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileSource {
     /// A file, a folder, or a pattern with wildcards.
     pub location: PathBuf,
@@ -96,4 +217,47 @@ pub struct FileSource {
     pub options: BTreeMap<String, String>,
     /// If not, the table's columns follow the files as they change.
     pub has_declared_columns: bool,
+    /// Whether the table came from the command line.
+    #[serde(skip)]
+    pub is_for_this_run: bool,
+}
+
+/// Stores an `Arc` as what it points to.
+pub(crate) mod shared {
+    use std::borrow::ToOwned;
+
+    use serde::{Deserializer, Serializer};
+
+    use super::{Arc, Deserialize, Serialize};
+
+    pub fn serialize<T: Serialize + ?Sized, S: Serializer>(
+        value: &Arc<T>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        T::serialize(value, to)
+    }
+
+    pub fn deserialize<'de, T, D: Deserializer<'de>>(from: D) -> Result<Arc<T>, D::Error>
+    where
+        T: ToOwned<Owned: Deserialize<'de> + Into<Arc<T>>> + ?Sized,
+    {
+        T::Owned::deserialize(from).map(Into::into)
+    }
+}
+
+/// Stores a map as a list, since JSON's keys can only be text.
+mod pairs {
+    use serde::{Deserializer, Serializer};
+
+    use super::{BTreeMap, Deserialize, Reference};
+
+    type Map = BTreeMap<Vec<String>, Reference>;
+
+    pub fn serialize<S: Serializer>(map: &Map, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(map)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Map, D::Error> {
+        Vec::deserialize(from).map(Map::from_iter)
+    }
 }

@@ -1,29 +1,44 @@
 //! One immutable state of the database.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
+use serde::{Deserialize, Serialize};
 
-use crate::{Oid, Relation};
+use crate::{FIRST_USER_OID, Oid, Relation};
 
 /// The OID that PostgreSQL gives to `public`.
 pub const PUBLIC_SCHEMA: Oid = 2200;
 
-#[derive(Clone, Debug)]
+/// A number that this process has not given before.
+pub(crate) fn new_stamp() -> u64 {
+    static STAMPS: AtomicU64 = AtomicU64::new(1);
+    STAMPS.fetch_add(1, Ordering::Relaxed)
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Schema {
     pub oid: Oid,
     pub name: String,
+    pub comment: Option<String>,
+    #[serde(skip)]
     pub(crate) relations: OrdMap<String, Oid>,
 }
 
 impl Schema {
     pub fn new(oid: Oid, name: impl Into<String>) -> Self {
-        Self { oid, name: name.into(), relations: OrdMap::new() }
+        Self { oid, name: name.into(), comment: None, relations: OrdMap::new() }
     }
 
     /// Whether this holds one connection's temporary objects.
     pub fn is_temporary(&self) -> bool {
         self.name.starts_with("pg_temp_")
+    }
+
+    /// Whether this is one of those that describe the server, such as `pg_catalog`.
+    pub fn is_built_in(&self) -> bool {
+        self.oid < FIRST_USER_OID && self.oid != PUBLIC_SCHEMA
     }
 
     pub fn relation_oids(&self) -> impl Iterator<Item = Oid> {
@@ -37,6 +52,8 @@ pub struct Snapshot {
     pub(crate) schema_names: OrdMap<String, Oid>,
     pub(crate) schemas: OrdMap<Oid, Schema>,
     pub(crate) relations: OrdMap<Oid, Arc<Relation>>,
+    /// Pairs of a relation and one that needs it.
+    needs: OrdSet<(Oid, Oid)>,
     pub(crate) definitions_version: u64,
 }
 
@@ -70,12 +87,38 @@ impl Snapshot {
         self.relation(*self.schema(schema)?.relations.get(name)?)
     }
 
-    /// Every view that reads one of `roots`, directly or through other views.
+    pub fn is_temporary(&self, relation: &Relation) -> bool {
+        self.schema(relation.schema).is_some_and(Schema::is_temporary)
+    }
+
+    /// The other relations that read `oid`, have a foreign key to it, or take values from it.
+    pub fn needing(&self, oid: Oid) -> impl Iterator<Item = &Arc<Relation>> {
+        self.needs.range((oid, 0)..=(oid, Oid::MAX)).filter_map(|(_, user)| self.relation(*user))
+    }
+
+    pub(crate) fn insert(&mut self, relation: Relation) {
+        if let Some(schema) = self.schemas.get_mut(&relation.schema) {
+            schema.relations.insert(relation.name.clone(), relation.oid);
+        }
+        self.needs.extend(relation.needs().map(|needed| (needed, relation.oid)));
+        self.relations.insert(relation.oid, Arc::new(relation));
+    }
+
+    pub(crate) fn remove(&mut self, oid: Oid) -> Option<Arc<Relation>> {
+        let relation = self.relations.remove(&oid)?;
+        if let Some(schema) = self.schemas.get_mut(&relation.schema) {
+            schema.relations.remove(&relation.name);
+        }
+        relation.needs().for_each(|needed| _ = self.needs.remove(&(needed, oid)));
+        Some(relation)
+    }
+
+    /// Every view, materialized or not, that reads one of `roots`, directly or through others.
     pub fn dependents(&self, roots: &[Oid]) -> Vec<&Arc<Relation>> {
         let mut found: Vec<&Arc<Relation>> = Vec::new();
         let mut pending = roots.to_vec();
         while let Some(oid) = pending.pop() {
-            for view in self.relations().filter(|view| view.depends_on(oid)) {
+            for view in self.needing(oid).filter(|view| view.reads(oid)) {
                 if !roots.contains(&view.oid) && found.iter().all(|seen| seen.oid != view.oid) {
                     found.push(view);
                     pending.push(view.oid);

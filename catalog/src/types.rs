@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 
+use serde::{Deserialize, Serialize};
+
 use crate::Oid;
 
 /// The most digits that a numeric holds.
@@ -32,7 +34,7 @@ macro_rules! base_types {
     ($($base:ident: $oid:literal, $array_oid:literal, $name:literal, $sql:literal,
        $length:literal, $category:ident;)*) => {
         /// A type without its modifier or array brackets.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum Base {
             $($base,)*
         }
@@ -97,7 +99,7 @@ base_types! {
     RegRole: 4096, 4097, "regrole", "regrole", 4, Numeric;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Modifier {
     None,
     /// The `n` of `varchar(n)` and `char(n)`.
@@ -112,7 +114,7 @@ pub enum Modifier {
 }
 
 /// A type. Arrays have one dimension, and their elements take the modifier.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Type {
     pub base: Base,
     pub modifier: Modifier,
@@ -164,6 +166,14 @@ impl Type {
 
     pub const fn unmodified(self) -> Self {
         self.with(Modifier::None)
+    }
+
+    /// The same type with no limit on the length of its text.
+    pub const fn unlimited(self) -> Self {
+        match self.modifier {
+            Modifier::Length(_) => self.unmodified(),
+            _ => self,
+        }
     }
 
     /// The type of a column that stores values of this type, and must take any other later.

@@ -39,7 +39,7 @@ fn translate(error: &DataFusionError) -> Error {
         DataFusionError::ResourcesExhausted(detail) => out_of_memory(detail),
         DataFusionError::NotImplemented(what) => error!(FEATURE_NOT_SUPPORTED, "{what}"),
         DataFusionError::Execution(what) => error!(DATA_EXCEPTION, "{what}"),
-        DataFusionError::IoError(cause) => error!(IO_ERROR, "{cause}"),
+        DataFusionError::IoError(cause) => cause.into(),
         _ => Error::internal(error.strip_backtrace()),
     }
 }
@@ -53,4 +53,9 @@ fn out_of_memory(detail: &str) -> Error {
 pub fn panicked(payload: Box<dyn Any + Send>) -> Error {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     Error::internal(text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("a panic"))
+}
+
+/// What a task gave, or the error for its panic.
+pub fn joined<T>(task: std::result::Result<Result<T>, tokio::task::JoinError>) -> Result<T> {
+    task.map_err(|cause| cause.try_into_panic().map_or_else(Error::internal, panicked))?
 }

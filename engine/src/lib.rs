@@ -19,6 +19,7 @@ mod encoding;
 mod engine;
 mod error;
 mod exec;
+mod host;
 mod optimize;
 mod parse;
 mod plan;
@@ -26,6 +27,7 @@ pub mod postgres;
 mod resources;
 mod storage;
 mod system;
+mod write;
 
 pub use bind::Parameter;
 pub use connection::{Connection, Outcome, Prepared, Rows, TransactionStatus};

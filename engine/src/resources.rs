@@ -1,21 +1,18 @@
 //! The threads and the memory that all statements share.
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::RecordBatch;
 use datafusion::common::resources_datafusion_err;
-use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionConfig;
-use firesteel_catalog::{MemoryAccount, Result, error};
-use tokio::runtime::{Builder, Handle, Runtime};
+use firesteel_catalog::{Result, error};
+use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
 use crate::error::{DataFusionResult, FromDataFusion};
 
@@ -25,6 +22,7 @@ const CACHE_CONSUMER: &str = "the cache";
 
 pub struct Resources {
     pub threads: usize,
+    pub memory_limit: usize,
     /// Where queries run, apart from the runtime that does network I/O.
     pub queries: Handle,
     runtime: Option<Runtime>,
@@ -56,6 +54,7 @@ impl Resources {
             Arc::new(TaskContext::default().with_session_config(config).with_runtime(environment));
         Ok(Self {
             threads,
+            memory_limit,
             queries: runtime.handle().clone(),
             runtime: Some(runtime),
             pool,
@@ -155,13 +154,11 @@ impl fmt::Display for Pool {
     }
 }
 
-/// Counts the rows of tables in memory against the pool.
-pub struct TableMemory(pub MemoryReservation);
-
-impl MemoryAccount for TableMemory {
-    fn reserve(&self, batch: &RecordBatch, key_bytes: usize) -> Result<Box<dyn Any + Send + Sync>> {
-        let reservation = self.0.new_empty();
-        reservation.try_grow(get_record_batch_memory_size(batch) + key_bytes).sql()?;
-        Ok(Box::new(reservation))
+/// Runs work that waits for the disk, or computes for long, without holding up the other tasks
+/// of this thread.
+pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
     }
 }

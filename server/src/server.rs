@@ -42,7 +42,11 @@ impl Server {
         );
         let (acceptor, certificate) = tls::acceptor(options, &data_dir)?;
 
-        let engine = Engine::new(Config { memory_limit: options.memory_limit, threads: None })?;
+        let engine = Engine::new(Config {
+            data_dir: Some(data_dir.root().to_owned()),
+            memory_limit: options.memory_limit,
+            threads: None,
+        })?;
         let samples = options.demo.then(|| demo::ensure_generated(&data_dir)).transpose()?;
         for path in samples.iter().chain(&options.paths) {
             let (tables, remarks) = engine.add_tables(path)?;

@@ -33,7 +33,7 @@ pub fn split_argument(argument: &FunctionArg) -> Result<(Option<String>, &Ast)> 
     }
 }
 
-fn positional(arguments: &[FunctionArg]) -> Result<Vec<&Ast>> {
+pub fn positional(arguments: &[FunctionArg]) -> Result<Vec<&Ast>> {
     let value = |argument| match split_argument(argument)? {
         (None, value) => Ok(value),
         (Some(name), _) => {

@@ -36,6 +36,8 @@ pub enum Clause {
     From,
     Values,
     Limit,
+    Update,
+    Returning,
     #[default]
     Standalone,
 }
@@ -53,6 +55,8 @@ impl Clause {
             Self::From => "functions in FROM",
             Self::Values => "VALUES",
             Self::Limit => "LIMIT",
+            Self::Update => "UPDATE",
+            Self::Returning => "RETURNING",
             Self::Standalone => "this expression",
         }
     }
@@ -69,6 +73,14 @@ pub enum Step {
 }
 
 impl Step {
+    /// `expr` with this step's work done in it, for where there is no plan to do that in.
+    pub fn inlined_in(self, expr: Expr) -> Result<Expr> {
+        let Self::Compute(value, column) = self else {
+            return Err(Error::unsupported("a function of other rows or partitions here"));
+        };
+        replace(expr, |part| (part.try_as_col() == Some(&column)).then(|| value.clone()))
+    }
+
     pub fn outputs(&self) -> Vec<Column> {
         match self {
             Self::Subquery(plan) => plan.schema().columns(),

@@ -46,7 +46,11 @@ impl Binder<'_> {
         item.joins.iter().try_fold(first, |left, join| self.join(left, join, preceding))
     }
 
-    fn table_factor(&mut self, factor: &TableFactor, preceding: &Scope) -> Result<Source> {
+    pub(super) fn table_factor(
+        &mut self,
+        factor: &TableFactor,
+        preceding: &Scope,
+    ) -> Result<Source> {
         let ((plan, scope), alias) = match factor {
             TableFactor::Table { sample: Some(_), .. }
             | TableFactor::Derived { sample: Some(_), .. } => {
@@ -57,6 +61,13 @@ impl Binder<'_> {
             {
                 (self.named_relation(&Name::from(name), alias.as_ref())?, None)
             }
+            TableFactor::Table {
+                name,
+                alias,
+                args: None,
+                version: Some(sqlparser::ast::TableVersion::VersionAsOf(version)),
+                ..
+            } => (self.old_version(&Name::from(name), version, alias.as_ref())?, None),
             TableFactor::Table {
                 name,
                 alias,
@@ -191,7 +202,7 @@ impl Binder<'_> {
     }
 
     /// Joins on conditions that may have subqueries, each computed where its inputs are.
-    fn join_with_steps(
+    pub(super) fn join_with_steps(
         &mut self,
         mut left: LogicalPlan,
         mut right: LogicalPlan,

@@ -11,6 +11,7 @@
 //! | `expr`, `literal`, `operator`, `compare`, `conditional`, `function`, `arguments`, `record` | Scalar expressions |
 //! | `aggregate`, `collected`, `hypothetical`, `window` | Calls over many rows |
 //! | `subquery`, `decorrelate`, `recursion` | Subqueries, and their rewriting into joins |
+//! | `modify` | INSERT, UPDATE, DELETE and MERGE |
 //! | `typed` | Calls and casts on bound expressions |
 
 mod aggregate;
@@ -27,9 +28,9 @@ mod function;
 mod grouping;
 mod hints;
 mod hypothetical;
-mod insert;
 mod limit;
 mod literal;
+mod modify;
 mod operator;
 mod order;
 mod query;
@@ -50,18 +51,19 @@ use std::sync::Arc;
 use block::{Block, Clause};
 use datafusion::common::{Column as PlanColumn, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
-use firesteel_catalog::{Base, Column, Oid, Relation, Result, Type, bail};
+use firesteel_catalog::{Base, Column, Reference, Relation, Result, Type, bail};
+pub use modify::{UPDATED_TWICE, Write, paired_columns, writable_table};
 use query::Cte;
 use sqlparser::ast;
 use typed::{Named, Typed};
 
-use crate::cache::{Cache, CacheRead};
+use crate::cache::CacheRead;
+use crate::engine::Shared;
 use crate::parse::{MAX_DEPTH, too_deep};
 use crate::plan::build;
 use crate::postgres::coercion::Coercion;
 use crate::postgres::context::Context;
 use crate::postgres::names::Resolver;
-use crate::storage::FileIndex;
 
 /// The most columns in a result, as in PostgreSQL.
 const MAX_COLUMNS: usize = 1664;
@@ -77,13 +79,6 @@ pub enum Parameters<'a> {
     /// Values are not known yet. Each unknown type is settled by the parameter's first use.
     Types(Vec<Type>),
     Values(&'a [Parameter]),
-}
-
-/// What the binder reads tables through.
-#[derive(Clone, Copy)]
-pub struct Sources<'a> {
-    pub cache: &'a Cache,
-    pub files: &'a FileIndex,
 }
 
 /// A statement's plan, whose columns are exactly `columns`, in order.
@@ -104,14 +99,14 @@ struct Bound {
 }
 
 pub struct Binder<'a> {
-    sources: Sources<'a>,
+    engine: &'a Shared,
     context: &'a Arc<Context>,
     resolver: Resolver<'a>,
     pub parameters: Parameters<'a>,
     /// Whether the plan left out something that depends on a parameter's value.
     pub needs_values: bool,
     /// The relations that the statement itself names.
-    pub references: BTreeMap<Vec<String>, Oid>,
+    pub references: BTreeMap<Vec<String>, Reference>,
     /// The views being expanded, outermost first.
     views: Vec<Arc<Relation>>,
     /// A fingerprint of the contents of each source read so far.
@@ -127,13 +122,9 @@ pub struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(
-        sources: Sources<'a>,
-        context: &'a Arc<Context>,
-        parameters: Parameters<'a>,
-    ) -> Self {
+    pub fn new(engine: &'a Shared, context: &'a Arc<Context>, parameters: Parameters<'a>) -> Self {
         Self {
-            sources,
+            engine,
             context,
             resolver: Resolver::new(context),
             parameters,

@@ -116,7 +116,7 @@ impl Binder<'_> {
         Ok(bound)
     }
 
-    fn with(&mut self, with: &ast::With) -> Result<()> {
+    pub(super) fn with(&mut self, with: &ast::With) -> Result<()> {
         let first = self.ctes.len();
         for cte in &with.cte_tables {
             let name = identifier(&cte.alias.name);

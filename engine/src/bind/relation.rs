@@ -3,8 +3,12 @@
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-use firesteel_catalog::{Column, Relation, RelationKind, Result, Type, View, bail, error};
-use sqlparser::ast::TableAlias;
+use arrow::array::RecordBatch;
+use datafusion::logical_expr::col;
+use firesteel_catalog::{
+    Column, ColumnId, Error, Reference, Relation, RelationKind, Result, Type, View, bail, error,
+};
+use sqlparser::ast::{Expr, TableAlias};
 
 use super::from::Source;
 use super::scope::Scope;
@@ -13,7 +17,47 @@ use crate::cache::{CacheRead, Entry};
 use crate::parse::{At, Name, identifier, parse_query};
 use crate::plan::{Table, TableData, build};
 use crate::postgres::coercion::Coercion;
-use crate::storage::FileTable;
+use crate::postgres::value::collect;
+use crate::resources::blocking;
+use crate::storage::{FileTable, Scannable};
+
+/// `bound` is a reading of `relation`. The query sees the columns that `seen` had.
+fn source(
+    name: &Name,
+    relation: &Relation,
+    seen: &Reference,
+    mut bound: Bound,
+    alias: Option<&TableAlias>,
+) -> Result<Source> {
+    match relation.kind {
+        RelationKind::Table(_) if !Arc::ptr_eq(&seen.columns, &relation.columns) => {
+            // No plan has a column of this name, so a view that uses a dropped one fails to bind.
+            let dropped = || col("#dropped");
+            let named = |column: &Column| {
+                let present =
+                    relation.position(column.id).ok().map(|at| bound.columns[at].value.clone());
+                present.unwrap_or_else(|| Typed::new(dropped(), column.ty)).named(&column.name)
+            };
+            bound.columns = seen.columns.iter().map(named).collect();
+        }
+        RelationKind::View(_) => {
+            bound.columns.truncate(seen.columns.len());
+            bound
+                .columns
+                .iter_mut()
+                .zip(&*seen.columns)
+                .for_each(|(own, seen)| own.name = seen.name.clone());
+        }
+        _ => {}
+    }
+    let mut scope =
+        Scope::of_table(name.last(), Some(seen.schema.clone()), bound.columns).aliased(alias)?;
+    scope.ranges[0].primary_key = relation.table().and_then(|table| {
+        let position = |id: &ColumnId| seen.columns.iter().position(|column| column.id == *id);
+        table.definition.primary_key()?.iter().map(position).collect()
+    });
+    Ok((bound.plan, scope))
+}
 
 impl Binder<'_> {
     pub(super) fn named_relation(
@@ -30,30 +74,64 @@ impl Binder<'_> {
                 Scope::of_table(name.last(), None, copy.columns).aliased(alias)?,
             ));
         }
-        let relation = self.find_relation(name).at(name.place)?;
-        let qualifier = alias.map_or(relation.name.clone(), |alias| identifier(&alias.name));
+        let (relation, seen) = self.find_relation(name).at(name.place)?;
+        let qualifier = alias.map_or(name.last().to_owned(), |alias| identifier(&alias.name));
         let bound = self.read(&relation, &qualifier).at(name.place)?;
-        let schema = self.resolver.catalog.schema(relation.schema);
-        let schema = schema.map(|schema| {
-            if schema.is_temporary() { "pg_temp".to_owned() } else { schema.name.clone() }
-        });
-        let mut scope = Scope::of_table(&relation.name, schema, bound.columns).aliased(alias)?;
-        scope.ranges[0].primary_key =
-            relation.keys().find(|key| key.is_primary).map(|key| key.columns.clone());
-        Ok((bound.plan, scope))
+        source(name, &relation, &seen, bound, alias)
     }
 
-    fn find_relation(&mut self, name: &Name) -> Result<Arc<Relation>> {
-        let Some(view) = self.views.last().and_then(|view| view.view()) else {
-            let relation = self.resolver.require_relation(&name.parts)?.clone();
-            self.references.insert(name.parts.clone(), relation.oid);
-            return Ok(relation);
+    /// `name VERSION AS OF version`.
+    pub(super) fn old_version(
+        &mut self,
+        name: &Name,
+        version: &Expr,
+        alias: Option<&TableAlias>,
+    ) -> Result<Source> {
+        let (current, mut seen) = self.find_relation(name).at(name.place)?;
+        if current.table().is_none() {
+            bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a table that has versions", current.name);
+        }
+        let version =
+            self.expr(version).and_then(|value| self.assign(value, Type::INT8, "a version"))?;
+        let Some(version) = version.as_integer() else {
+            return Err(Error::unsupported("a version that is not a number"));
         };
-        let found =
-            view.references.get(&name.parts).and_then(|&oid| self.resolver.catalog.relation(oid));
-        found.cloned().ok_or_else(|| {
+        let old = blocking(|| self.engine.catalog.table_at(&current, version)).at(name.place)?;
+        self.note_version((old.oid, version));
+        let bound = self.scan_table(&old, name.last(), false)?;
+        seen.columns = old.columns.clone();
+        source(name, &old, &seen, bound, alias)
+    }
+
+    /// The name by which a query may qualify the relation's own.
+    pub(super) fn schema_name(&self, relation: &Relation) -> Option<String> {
+        let schema = self.resolver.catalog.schema(relation.schema)?;
+        Some(if schema.is_temporary() { "pg_temp".to_owned() } else { schema.name.clone() })
+    }
+
+    /// The relation, and how the query that is being bound knows it.
+    fn find_relation(&mut self, name: &Name) -> Result<(Arc<Relation>, Reference)> {
+        let Some(view) = self.views.last().and_then(|view| view.query()) else {
+            let relation = self.resolver.require_relation(&name.parts)?.clone();
+            let schema = self.schema_name(&relation).unwrap_or_default();
+            let seen = Reference { oid: relation.oid, schema, columns: relation.columns.clone() };
+            self.references.insert(name.parts.clone(), seen.clone());
+            return Ok((relation, seen));
+        };
+        let seen = view.references.get(&name.parts);
+        let found = seen.and_then(|seen| {
+            Some((self.resolver.catalog.relation(seen.oid)?.clone(), seen.clone()))
+        });
+        found.ok_or_else(|| {
             error!(UNDEFINED_TABLE, "relation \"{}\" does not exist", name.parts.join("."))
         })
+    }
+
+    /// Plans the query of a view or a materialized view, as it was defined.
+    pub fn bind_definition(&mut self, relation: &Arc<Relation>) -> Result<BoundPlan> {
+        let view = relation.query().ok_or_else(|| Error::internal("a relation has no query"))?;
+        let bound = self.expand_view(relation, view)?;
+        self.finish(bound.plan, bound.columns)
     }
 
     /// Plans reading `relation` through `entry`, which is then the last of the plan's caches.
@@ -67,7 +145,7 @@ impl Binder<'_> {
     }
 
     fn read(&mut self, relation: &Arc<Relation>, qualifier: &str) -> Result<Bound> {
-        match self.sources.cache.entry(relation.oid) {
+        match self.engine.cache.entry(relation.oid) {
             Some(entry) => self.read_cached(relation, qualifier, entry),
             None => self.read_source(relation, qualifier),
         }
@@ -106,29 +184,72 @@ impl Binder<'_> {
     fn read_source(&mut self, relation: &Arc<Relation>, qualifier: &str) -> Result<Bound> {
         let data = match &relation.kind {
             RelationKind::View(view) => return self.expand_view(relation, view),
-            RelationKind::Table(rows) => {
-                self.note_version((relation.oid, rows.version()));
-                TableData::Batches(rows.batches().cloned().collect())
+            RelationKind::Table(_) => return self.read_table(relation, qualifier, false),
+            RelationKind::Sequence(_) => {
+                self.note_version(rand::random::<u64>());
+                let (value, is_used) = self.engine.catalog.sequence_value(relation)?;
+                let values = vec![
+                    collect([Some(value)])?,
+                    collect([Some(0i64)])?,
+                    collect([Some(is_used)])?,
+                ];
+                TableData::Batches(vec![RecordBatch::try_new(
+                    Column::arrow_schema(&relation.columns),
+                    values,
+                )?])
             }
             RelationKind::Files(source) => {
                 let declared = source.has_declared_columns.then_some(&*relation.columns);
                 return self.scan_files(
                     &relation.name,
                     qualifier,
-                    self.sources.files.open(source, declared)?,
+                    self.engine.files.open(source, declared)?,
                 );
             }
             RelationKind::System => {
                 // These rows are made anew each time, so no cached copy is ever current.
                 self.note_version(rand::random::<u64>());
-                TableData::Batches(vec![crate::system::rows(
-                    relation,
-                    self.context,
-                    self.sources.cache,
-                )?])
+                TableData::Batches(vec![crate::system::rows(relation, self.context, self.engine)?])
             }
         };
         self.scan_columns(&relation.name, qualifier, &relation.columns, data)
+    }
+
+    /// With `with_row_ids`, the last column has each row's ID.
+    pub(super) fn read_table(
+        &mut self,
+        relation: &Relation,
+        qualifier: &str,
+        with_row_ids: bool,
+    ) -> Result<Bound> {
+        let table = relation.as_table()?;
+        if table.definition.materialized.as_ref().is_some_and(|view| !view.is_populated) {
+            return Err(error!(
+                OBJECT_NOT_IN_STATE,
+                "materialized view \"{}\" has not been populated", relation.name
+            )
+            .with_hint("Use the REFRESH MATERIALIZED VIEW command."));
+        }
+        self.context.note_read(relation.oid);
+        self.note_version((relation.oid, table.rows.version()));
+        self.scan_table(relation, qualifier, with_row_ids)
+    }
+
+    fn scan_table(
+        &mut self,
+        relation: &Relation,
+        qualifier: &str,
+        with_row_ids: bool,
+    ) -> Result<Bound> {
+        let table = self.engine.managed(relation)?;
+        let table = if with_row_ids { table.with_row_ids() } else { table };
+        let data = match table.is_in_memory() {
+            true => TableData::Batches(
+                table.read(table.whole_request(self.context)).collect::<Result<_>>()?,
+            ),
+            false => TableData::Files(Arc::new(table.clone())),
+        };
+        self.scan_columns(&relation.name, qualifier, table.columns(), data)
     }
 
     pub(super) fn scan_files(

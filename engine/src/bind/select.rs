@@ -36,7 +36,7 @@ impl Binder<'_> {
         let mut plan = self.filter(plan, select.selection.as_ref())?;
 
         self.block().clause = Clause::Select;
-        let mut targets = self.targets(select)?;
+        let mut targets = self.targets(&select.projection, !select.from.is_empty())?;
         let visible = targets.len();
         let group_by = self.group_by(&select.group_by, &mut targets)?;
         let having = select
@@ -99,7 +99,11 @@ impl Binder<'_> {
     }
 
     /// WHERE. Plain conditions go first, so that subqueries see fewer rows.
-    fn filter(&mut self, plan: LogicalPlan, condition: Option<&ast::Expr>) -> Result<LogicalPlan> {
+    pub(super) fn filter(
+        &mut self,
+        plan: LogicalPlan,
+        condition: Option<&ast::Expr>,
+    ) -> Result<LogicalPlan> {
         let Some(condition) = condition else { return Ok(plan) };
         self.block().clause = Clause::Where;
         let (mut plain, mut dependent, mut joins) = (Vec::new(), Vec::new(), Vec::new());
@@ -127,9 +131,9 @@ impl Binder<'_> {
         build::filter(self.attach_steps(plan)?, dependent)
     }
 
-    fn targets(&mut self, select: &Select) -> Result<Vec<Named>> {
+    pub(super) fn targets(&mut self, items: &[SelectItem], has_tables: bool) -> Result<Vec<Named>> {
         let mut targets = Vec::new();
-        for item in &select.projection {
+        for item in items {
             match item {
                 SelectItem::UnnamedExpr(ast::Expr::CompoundFieldAccess { root, access_chain })
                     if matches!(&access_chain[..], [only] if is_star(only)) =>
@@ -143,7 +147,7 @@ impl Binder<'_> {
                     targets.push(self.expr(expr)?.named(identifier(alias)))
                 }
                 SelectItem::Wildcard(options) if item.to_string() == "*" => {
-                    if select.from.is_empty() {
+                    if !has_tables {
                         bail!(SYNTAX_ERROR, "SELECT * with no tables specified is not valid");
                     }
                     for column in self.block().scope.columns.clone() {

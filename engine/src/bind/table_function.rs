@@ -139,10 +139,16 @@ impl Binder<'_> {
         }
         let location =
             crate::storage::locate(&location.ok_or_else(|| no_such_function(name, &[]))?)?;
-        let table = self
-            .sources
-            .files
-            .open(&FileSource { location, format, options, has_declared_columns: false }, None)?;
+        let table = self.engine.files.open(
+            &FileSource {
+                location,
+                format,
+                options,
+                has_declared_columns: false,
+                is_for_this_run: true,
+            },
+            None,
+        )?;
         table.notices().for_each(|notice| self.context.notice(notice));
         let bound = self.scan_files(name, name, table)?;
         Ok((bound.plan, Scope::of_table(name, None, bound.columns).aliased(alias)?))

@@ -56,7 +56,7 @@ impl CacheRead {
         let missing = match files {
             Some(files) => {
                 let all = files
-                    .partitions(&executor.context.settings(), executor.resources.threads)
+                    .partitions(&executor.context.settings(), executor.resources.threads, None)
                     .into_iter()
                     .zip(&encoded);
                 Missing::Files(

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use firesteel_catalog::{
-    Change, Column, Error, FIRST_USER_OID, FileSource, Oid, PUBLIC_SCHEMA, Relation, RelationKind,
-    Result, Schema, View, bail, error,
+    Change, Column, Definition, FIRST_USER_OID, FileSource, Oid, PUBLIC_SCHEMA, Reference,
+    Relation, RelationKind, Result, Schema, Table, View, bail, error, folder_name,
 };
 use itertools::Itertools;
 
@@ -98,13 +98,7 @@ impl Connection {
         if columns.len() > MAX_COLUMNS {
             bail!(TOO_MANY_COLUMNS, "tables can have at most {MAX_COLUMNS} columns");
         }
-        Ok(Relation {
-            oid: self.engine.catalog.new_oid(),
-            schema,
-            name: name.last().to_owned(),
-            columns: columns.into(),
-            kind,
-        })
+        Ok(Relation::new(self.engine.catalog.new_oid(), schema, name.last(), columns, kind))
     }
 
     pub(super) async fn create_table(
@@ -121,33 +115,30 @@ impl Connection {
                 .notice(format!("relation \"{}\" already exists, skipping", table.name.last()));
             return Outcome::done("CREATE TABLE");
         }
-        let is_temporary = self.context.catalog().schema(schema).is_some_and(Schema::is_temporary);
-        if !is_temporary && !matches!(table.contents, TableContents::Files { .. }) {
-            self.context.notice(format!(
-                "table \"{}\" is held in memory, and ends with the server",
-                table.name.last()
-            ));
-        }
-        let (mut kind, mut rows) = (RelationKind::Table(Default::default()), None);
+        let (mut kind, mut rows, mut definition) = (None, None, Definition::default());
         let columns = match &table.contents {
             TableContents::Empty { columns, keys } => {
                 let mut columns = columns.clone();
-                let keys = super::keys::resolve(
+                columns.iter_mut().for_each(|column| column.id = definition.new_column_id());
+                definition.constraints = super::keys::resolve(
                     keys,
                     table.name.last(),
                     &mut columns,
                     &self.engine.catalog,
                 )?;
-                kind = RelationKind::Table(firesteel_catalog::Rows::with_keys(keys));
-                let mut binder =
-                    Binder::new(self.engine.sources(), &self.context, Parameters::Values(&[]));
+                let mut binder = Binder::new(&self.engine, &self.context, Parameters::Values(&[]));
                 columns.iter().try_for_each(|column| binder.bind_default(column).map(drop))?;
                 columns
             }
             TableContents::Query { column_names, with_data, .. } => {
-                let (_, result) = self.query(statement, parameters).await?;
-                let columns = stored_columns(&result.columns, column_names)?;
-                rows = with_data.then_some(result);
+                let own = statement.clone();
+                let bind =
+                    move |binder: &mut Binder| binder.bind_stored_query(own.command().as_query()?);
+                let (write, result) = self.run_plan(false, true, parameters, bind).await?;
+                let width = write.shape.file_number.unwrap_or(result.columns.len());
+                let mut columns = stored_columns(&result.columns[..width], column_names)?;
+                columns.iter_mut().for_each(|column| column.id = definition.new_column_id());
+                rows = with_data.then_some((write.shape, result));
                 columns
             }
             TableContents::Files { columns, format, location, options } => {
@@ -158,6 +149,7 @@ impl Connection {
                     format,
                     options: options.clone(),
                     has_declared_columns: !columns.is_empty(),
+                    is_for_this_run: false,
                 };
                 let (engine, own, declared) =
                     (self.engine.clone(), source.clone(), columns.clone());
@@ -166,16 +158,28 @@ impl Connection {
                 };
                 let files = self.wait(self.spawn(&[], open, async |opened, _| opened)).await?;
                 files.notices().for_each(|notice| self.context.notice(notice));
-                kind = RelationKind::Files(source);
+                kind = Some(RelationKind::Files(source));
                 files.columns
             }
         };
-        let relation = Arc::new(self.new_relation(schema, &table.name, columns, kind)?);
-        self.apply(Change::CreateRelation(relation.clone()))?;
+        let mut relation = self.new_relation(schema, &table.name, columns, RelationKind::System)?;
+        let schema_name = self
+            .context
+            .catalog()
+            .schema(schema)
+            .map(|own| folder_name(&own.name))
+            .unwrap_or_default();
+        definition.folder =
+            format!("{schema_name}/{}_{}", folder_name(&relation.name), relation.oid);
+        definition.layout.oid = self.engine.catalog.new_oid();
+        relation.kind = kind.unwrap_or_else(|| RelationKind::Table(Table::new(definition)));
+        let oid = relation.oid;
+        self.apply(Change::CreateRelation(relation))?;
         match rows {
-            Some(rows) => {
-                Ok(Outcome::Done(format!("SELECT {}", self.store(&relation, rows).await?)))
-            }
+            Some((shape, rows)) => Ok(Outcome::Done(format!(
+                "SELECT {}",
+                self.store(&self.current(oid)?, shape, rows).await?
+            ))),
             None => Outcome::done("CREATE TABLE"),
         }
     }
@@ -187,18 +191,13 @@ impl Connection {
     ) -> Result<Arc<Relation>> {
         let statement = statement.clone();
         let bind = move |binder: &mut Binder| {
-            let bound = binder.bind_query(
-                statement
-                    .command()
-                    .query()
-                    .ok_or_else(|| Error::internal("a view has no query"))?,
-            )?;
+            let bound = binder.bind_query(statement.command().as_query()?)?;
             Ok((bound.columns, std::mem::take(&mut binder.references)))
         };
         let (outputs, references) =
             self.wait(self.spawn(&[], bind, async |bound, _| bound)).await?;
         let catalog = self.context.catalog();
-        let is_temporary = |&oid: &Oid| {
+        let is_temporary = |&Reference { oid, .. }: &Reference| {
             catalog
                 .relation(oid)
                 .and_then(|used| catalog.schema(used.schema))
@@ -219,8 +218,7 @@ impl Connection {
         let Some(old) =
             catalog.relation_named(schema, view.name.last()).filter(|_| view.or_replace)
         else {
-            let relation = Arc::new(relation);
-            return self.apply(Change::CreateRelation(relation.clone())).map(|()| relation);
+            return self.apply(Change::CreateRelation(relation.clone())).map(|()| relation.into());
         };
         if old.view().is_none() {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a view", old.name);
@@ -233,8 +231,7 @@ impl Connection {
             );
         }
         relation.oid = old.oid;
-        let relation = Arc::new(relation);
-        self.apply(Change::ReplaceRelation(relation.clone())).map(|()| relation)
+        self.apply(Change::ReplaceRelation(relation.clone())).map(|()| relation.into())
     }
 
     pub(super) fn drop_objects(

@@ -1,6 +1,6 @@
 //! Checks and names the keys that CREATE TABLE declares.
 
-use firesteel_catalog::{Catalog, Column, Error, Key, Result, bail, error};
+use firesteel_catalog::{Catalog, Column, Constraint, Result, Rule, bail, error};
 use itertools::Itertools;
 
 use crate::parse::DeclaredKey;
@@ -12,7 +12,7 @@ pub fn resolve(
     table: &str,
     columns: &mut [Column],
     catalog: &Catalog,
-) -> Result<Vec<Key>> {
+) -> Result<Vec<Constraint>> {
     if declared.iter().filter(|key| key.is_primary).count() > 1 {
         bail!(
             INVALID_TABLE_DEFINITION,
@@ -26,15 +26,12 @@ pub fn resolve(
         }
         let mut positions = Vec::new();
         for name in &key.columns {
-            let found = columns.iter_mut().find_position(|column| column.name == *name);
-            let (position, column) = found.ok_or_else(|| {
+            let found = columns.iter_mut().find(|column| column.name == *name);
+            let column = found.ok_or_else(|| {
                 error!(UNDEFINED_COLUMN, "column \"{name}\" named in key does not exist")
             })?;
-            if !Key::can_hold(column.ty) {
-                return Err(Error::unsupported(format_args!("a key of type {}", column.ty)));
-            }
             column.nullable &= !key.is_primary;
-            positions.push(position);
+            positions.push(column.id);
         }
         let name = key.name.clone().unwrap_or_else(|| {
             let (stem, suffix) = match key.is_primary {
@@ -43,11 +40,11 @@ pub fn resolve(
             };
             stem[..stem.floor_char_boundary(NAME_LENGTH - suffix.len())].to_owned() + suffix
         });
-        keys.push(Key {
-            oid: catalog.new_oid(),
+        keys.push(Constraint {
+            oid: catalog.new_oids(2),
             name,
-            is_primary: key.is_primary,
-            columns: positions,
+            is_enforced: true,
+            rule: if key.is_primary { Rule::Primary(positions) } else { Rule::Unique(positions) },
         });
     }
     Ok(keys)

@@ -1,11 +1,14 @@
 //! What each kind of statement does.
 
 mod cache;
+mod conflict;
 mod define;
 mod explain;
-mod insert;
 mod keys;
+mod modify;
 mod settings;
+mod store;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -23,15 +26,17 @@ impl Connection {
         parameters: &[Parameter],
     ) -> Result<Outcome> {
         match statement.command() {
-            Command::Query(_) | Command::Insert(_) => {
-                let (target, rows) = self.query(statement, parameters).await?;
-                self.deliver(target, rows).await
-            }
+            Command::Query(_) => self.query(statement, parameters).await.map(Outcome::Rows),
+            Command::Modify(_) => Box::pin(self.modify(statement, parameters, None)).await,
+            Command::Optimize(name) => Box::pin(self.optimize(name)).await,
+            Command::Vacuum { names, retention } => self.vacuum(names, *retention),
             Command::Explain { analyze, .. } => self.explain(statement, *analyze, parameters).await,
             Command::CreateSchema { name, if_not_exists } => {
                 self.create_schema(name, *if_not_exists)
             }
-            Command::CreateTable(table) => self.create_table(statement, table, parameters).await,
+            Command::CreateTable(table) => {
+                Box::pin(self.create_table(statement, table, parameters)).await
+            }
             Command::CreateView(view) => {
                 self.create_view(statement, view).await.and(Outcome::done("CREATE VIEW"))
             }
@@ -89,6 +94,7 @@ impl Connection {
             bail!(ACTIVE_TRANSACTION, "DISCARD ALL cannot run inside a transaction block");
         }
         self.forget_prepared(None);
+        self.context.sequences.forget_values();
         self.context.change_settings(Scope::Connection, |settings| settings.reset_all())?;
         self.drop_temporary_objects().and(Outcome::done("DISCARD ALL"))
     }

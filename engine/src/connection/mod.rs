@@ -1,5 +1,7 @@
 //! One client's state: its settings, transaction, temporary objects and prepared statements.
 
+mod commit;
+mod locking;
 mod prepared;
 mod query;
 mod rows;
@@ -12,7 +14,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use firesteel_catalog::Result;
 use futures::FutureExt;
+pub(crate) use locking::Lock;
 pub use prepared::Prepared;
+pub(crate) use prepared::Reusable;
 pub(crate) use rows::text_columns;
 pub use rows::{Outcome, Rows};
 use transaction::OpenTransaction;
@@ -23,6 +27,7 @@ use crate::engine::Shared;
 use crate::error::panicked;
 use crate::parse::{Statement, parse};
 use crate::postgres::context::{Context, Identity};
+use crate::postgres::sequences::Sequences;
 use crate::postgres::settings::{DEFINITIONS, Settings};
 
 pub struct Connection {
@@ -41,7 +46,8 @@ impl Connection {
         options: &[(String, String)],
     ) -> Result<Self> {
         let settings = Settings::new(&identity.user, engine.resources.threads, options)?;
-        let context = Arc::new(Context::new(identity, settings, Arc::default()));
+        let context =
+            Arc::new(Context::new(identity, settings, Sequences::new(engine.catalog.clone())));
         Ok(Self { engine, context, transaction: None, prepared: HashMap::new(), reported: None })
     }
 
@@ -83,9 +89,26 @@ impl Connection {
         statement: &Statement,
         parameters: &[Parameter],
     ) -> Result<Outcome> {
+        self.execute_reusing(statement, parameters, None).await
+    }
+
+    async fn execute_reusing(
+        &mut self,
+        statement: &Statement,
+        parameters: &[Parameter],
+        reusable: Option<&Reusable>,
+    ) -> Result<Outcome> {
         let run = async {
             self.start_statement(statement.command())?;
-            self.dispatch(statement, parameters).await
+            match reusable {
+                Some(plan) if plan.write.is_some() => {
+                    Box::pin(self.modify(statement, parameters, reusable)).await
+                }
+                Some(plan) if plan.is_current(&self.context) => {
+                    plan.run(parameters).map(Outcome::Rows)
+                }
+                _ => self.dispatch(statement, parameters).await,
+            }
         };
         let outcome =
             AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|panic| Err(panicked(panic)));

@@ -7,13 +7,13 @@ use datafusion::common::ScalarValue;
 use firesteel_catalog::{Base, Column, Result, Type, bail, error};
 use sqlparser::ast::Expr;
 
-use super::query::{Target, bind};
 use super::{Connection, Outcome, Rows};
-use crate::bind::{Binder, Parameter, Parameters};
+use crate::bind::{Binder, Parameter, Parameters, Write};
 use crate::error::FromDataFusion;
 use crate::exec::evaluate_constant;
 use crate::exec::short::ShortPlan;
 use crate::parse::{Command, Statement};
+use crate::postgres::context::Context;
 use crate::postgres::settings::Settings;
 
 pub struct Prepared {
@@ -27,12 +27,23 @@ pub struct Prepared {
 }
 
 /// A short plan, and what it was bound under.
-struct Reusable {
+pub struct Reusable {
     plan: ShortPlan,
-    target: Target,
+    pub write: Option<Write>,
     columns: Arc<[Column]>,
     settings: Arc<Settings>,
     definitions_version: u64,
+}
+
+impl Reusable {
+    pub fn is_current(&self, context: &Context) -> bool {
+        Arc::ptr_eq(&self.settings, &context.settings())
+            && self.definitions_version == context.catalog().definitions_version()
+    }
+
+    pub fn run(&self, parameters: &[Parameter]) -> Result<Rows> {
+        Ok(Rows::ready(self.columns.clone(), self.plan.run(parameters)?))
+    }
 }
 
 impl Prepared {
@@ -63,7 +74,7 @@ impl Connection {
     pub async fn prepare(&mut self, statement: Statement, declared: Vec<Type>) -> Result<Prepared> {
         self.start_statement(statement.command())?;
         let (command, is_short) = (statement.command(), self.may_be_short(&statement));
-        if command.query().is_none() && !matches!(command, Command::Insert(_)) {
+        if command.query().is_none() && !matches!(command, Command::Modify(_)) {
             let columns = self.utility_columns(command)?;
             return Ok(Prepared {
                 statement: Some(statement),
@@ -76,7 +87,12 @@ impl Connection {
         let describe = move |binder: &mut Binder| {
             context.take_clock_was_read();
             binder.parameters = Parameters::Types(declared);
-            let (target, bound) = bind(binder, own.command())?;
+            let (write, bound) = match own.command() {
+                Command::Modify(modify) => {
+                    binder.bind_modify(modify).map(|(write, plan)| (Some(write), plan))?
+                }
+                other => (None, binder.bind_query(other.as_query()?)?),
+            };
             let columns: Arc<[Column]> = bound.columns.into();
             let is_lasting = is_short
                 && !binder.needs_values
@@ -86,41 +102,29 @@ impl Connection {
                 .then(|| ShortPlan::compile(&bound.plan))
                 .flatten()
                 .filter(|plan| !plan.reads_tables());
-            // The target's rows are left out, as a prepared statement may outlive them.
-            let target = target.map(|table| {
-                Arc::new(firesteel_catalog::Relation {
-                    kind: firesteel_catalog::RelationKind::Table(Default::default()),
-                    ..table.as_ref().clone()
-                })
-            });
+            let shown =
+                write.as_ref().map_or(Some(columns.clone()), |write| write.returned.clone());
             let (settings, definitions_version) =
                 (context.settings(), context.catalog().definitions_version());
-            let reusable = plan.map(|plan| Reusable {
-                plan,
-                target,
-                columns: columns.clone(),
-                settings,
-                definitions_version,
-            });
+            let reusable =
+                plan.map(|plan| Reusable { plan, write, columns, settings, definitions_version });
             let Parameters::Types(parameters) =
                 std::mem::replace(&mut binder.parameters, Parameters::Values(&[]))
             else {
                 return Ok(Prepared::empty());
             };
-            Ok(Prepared { statement: Some(own), parameters, columns: Some(columns), reusable })
+            Ok(Prepared { statement: Some(own), parameters, columns: shown, reusable })
         };
         let described = match is_short {
-            true => describe(&mut Binder::new(
-                self.engine.sources(),
-                &self.context,
-                Parameters::Values(&[]),
-            )),
+            true => {
+                describe(&mut Binder::new(&self.engine, &self.context, Parameters::Values(&[])))
+            }
             false => self.wait(self.spawn(&[], describe, async |described, _| described)).await,
         };
         let mut prepared = described.map_err(|error| statement.position(error))?;
         // The notices come again when it runs.
         self.context.take_notices();
-        if !matches!(command, Command::Query(_)) {
+        if !matches!(command, Command::Query(_) | Command::Modify(_)) {
             prepared.columns = self.utility_columns(command)?;
         }
         Ok(prepared)
@@ -142,16 +146,8 @@ impl Connection {
         parameters: &[Parameter],
     ) -> Result<Outcome> {
         let Some(statement) = &prepared.statement else { return Outcome::done("") };
-        if let Some(reusable) = &prepared.reusable {
-            self.start_statement(statement.command())?;
-            if Arc::ptr_eq(&reusable.settings, &self.context.settings())
-                && reusable.definitions_version == self.context.catalog().definitions_version()
-            {
-                let rows = Rows::ready(reusable.columns.clone(), reusable.plan.run(parameters)?);
-                return self.deliver(reusable.target.clone(), rows).await;
-            }
-        }
-        let outcome = Box::pin(self.execute(statement, parameters)).await?;
+        let outcome =
+            self.execute_reusing(statement, parameters, prepared.reusable.as_ref()).await?;
         if let (Outcome::Rows(rows), Some(described)) = (&outcome, &prepared.columns)
             && !rows
                 .columns
@@ -202,9 +198,8 @@ impl Connection {
         for ((argument, shown), &ty) in
             arguments.iter().zip(prepared.parameter_types()).zip(&prepared.parameters)
         {
-            let value =
-                Binder::new(self.engine.sources(), &self.context, Parameters::Values(outer))
-                    .bind_value(argument, shown)?;
+            let value = Binder::new(&self.engine, &self.context, Parameters::Values(outer))
+                .bind_value(argument, shown)?;
             parameters.push(Parameter { ty, value: evaluate_constant(&value)? });
         }
         self.execute_prepared(&prepared, &parameters).await

@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use firesteel_catalog::{Column, Error, Relation, RelationKind, Result};
+use firesteel_catalog::{Column, Error, Result};
 use futures::{FutureExt, TryStreamExt};
 use sqlparser::ast::{Query, SetExpr, TableFactor};
 use tokio::sync::{mpsc, oneshot};
@@ -11,34 +11,17 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Connection, Rows};
 use crate::bind::{Binder, BoundPlan, Parameter, Parameters};
-use crate::error::{FromDataFusion, panicked};
+use crate::error::{FromDataFusion, joined, panicked};
 use crate::exec::Executor;
 use crate::exec::short::ShortPlan;
-use crate::parse::{Command, Name, Statement};
+use crate::parse::{Action, Command, Name, Statement};
 use crate::postgres::names::Resolver;
 
 /// Batches that may wait for the reader. With the channel full, the query pauses.
 const BUFFERED_BATCHES: usize = 2;
 
-/// The table that an INSERT writes to, or none for a query.
-pub(crate) type Target = Option<Arc<Relation>>;
-
-pub(super) fn bind(binder: &mut Binder, command: &Command) -> Result<(Target, BoundPlan)> {
-    match command {
-        Command::Insert(insert) => {
-            binder.bind_insert(insert).map(|(table, plan)| (Some(table), plan))
-        }
-        _ => Ok((
-            None,
-            binder.bind_query(
-                command.query().ok_or_else(|| Error::internal("a statement has no query"))?,
-            )?,
-        )),
-    }
-}
-
 impl Connection {
-    fn executor(&self) -> Executor {
+    pub(crate) fn executor(&self) -> Executor {
         Executor { resources: self.engine.resources.clone(), context: self.context.clone() }
     }
 
@@ -59,7 +42,7 @@ impl Connection {
             let future = {
                 let bind = || {
                     bind(&mut Binder::new(
-                        engine.sources(),
+                        &engine,
                         &executor.context,
                         Parameters::Values(&parameters),
                     ))
@@ -73,29 +56,34 @@ impl Connection {
     }
 
     pub(crate) async fn wait<T>(&self, task: AbortOnDropHandle<Result<T>>) -> Result<T> {
-        self.context
-            .interrupt
-            .guard(async {
-                task.await.map_err(|cause| {
-                    cause.try_into_panic().map_or_else(Error::internal, panicked)
-                })?
-            })
-            .await
+        self.context.interrupt.guard(async { joined(task.await) }).await
+    }
+
+    pub(crate) async fn on_query_threads<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.wait(AbortOnDropHandle::new(self.engine.resources.queries.spawn(work))).await
     }
 
     /// Whether a statement looks short enough to be bound on this task: it is small, and reads
     /// at most one table that is in memory.
-    pub(super) fn may_be_short(&self, statement: &Statement) -> bool {
+    pub(crate) fn may_be_short(&self, statement: &Statement) -> bool {
         let query: &Query = match statement.command() {
             Command::Query(query) => query,
-            Command::Insert(insert) if let Some(query) = &insert.source => query,
+            Command::Modify(modify) if modify.with.is_none() => match &modify.action {
+                Action::Insert(insert) if let Some(query) = &insert.source => query,
+                Action::Update(update) => return update.from.is_none() && statement.is_small(),
+                Action::Delete(delete) => return delete.using.is_none() && statement.is_small(),
+                _ => return false,
+            },
             _ => return false,
         };
         let is_in_memory = |name| {
             let resolver = Resolver::new(&self.context);
             let found = resolver.relation(&Name::from(name).parts).ok().flatten();
             found.is_some_and(|found| {
-                matches!(found.kind, RelationKind::Table(_))
+                found.table().is_some_and(|table| table.rows.files.is_empty())
                     || found.view().is_none() && self.engine.cache.entry(found.oid).is_some()
             })
         };
@@ -116,40 +104,64 @@ impl Connection {
         is_plain && query.with.is_none() && query.order_by.is_none() && statement.is_small()
     }
 
-    /// Starts the query of a SELECT, an INSERT or a CREATE TABLE AS.
+    /// Starts the query of a SELECT, or of a statement that shows one's rows.
     pub(crate) async fn query(
-        &mut self,
+        &self,
         statement: &Statement,
         parameters: &[Parameter],
-    ) -> Result<(Target, Rows)> {
-        let mut bound = None;
-        if self.may_be_short(statement) {
-            let mut binder =
-                Binder::new(self.engine.sources(), &self.context, Parameters::Values(parameters));
-            let (target, plan) = bind(&mut binder, statement.command())?;
-            if let Some(short) =
-                ShortPlan::compile(&plan.plan).filter(|_| self.context.settings().fast_paths)
-            {
-                plan.caches.iter().for_each(|cache| cache.count_hit());
-                return Ok((target, Rows::ready(plan.columns.into(), short.run(&[])?)));
-            }
-            bound = Some((target, plan));
-        }
-        let statement = statement.clone();
-        let (header_sender, header) = oneshot::channel::<Result<(Target, Arc<[Column]>)>>();
-        let (sender, batches) = mpsc::channel(BUFFERED_BATCHES);
+    ) -> Result<Rows> {
+        let own = statement.clone();
         let bind =
-            move |binder: &mut Binder| bound.map_or_else(|| bind(binder, statement.command()), Ok);
+            move |binder: &mut Binder| Ok(((), binder.bind_query(own.command().as_query()?)?));
+        Ok(self.run_plan(self.may_be_short(statement), false, parameters, bind).await?.1)
+    }
+
+    /// Starts the plan that `bind` gives, and passes on what comes with it.
+    ///
+    /// If it `is_short`, it is bound on this task. If it `keeps_order`, it is interpreted whenever
+    /// it can be, so that the rows of a long VALUES list take their defaults in turn.
+    pub(crate) async fn run_plan<T: Send + 'static>(
+        &self,
+        is_short: bool,
+        keeps_order: bool,
+        parameters: &[Parameter],
+        bind: impl Fn(&mut Binder) -> Result<(T, BoundPlan)> + Send + 'static,
+    ) -> Result<(T, Rows)> {
+        let mut bound = None;
+        if is_short {
+            let (extra, plan) = bind(&mut Binder::new(
+                &self.engine,
+                &self.context,
+                Parameters::Values(parameters),
+            ))?;
+            if (keeps_order || self.context.settings().fast_paths)
+                && let Some(rows) = interpreted(&plan)?
+            {
+                return Ok((extra, rows));
+            }
+            bound = Some((extra, plan));
+        }
+        let (header_sender, header) =
+            oneshot::channel::<Result<(T, Arc<[Column]>, Option<Rows>)>>();
+        let (sender, batches) = mpsc::channel(BUFFERED_BATCHES);
+        let bind = move |binder: &mut Binder| bound.map_or_else(|| bind(binder), Ok);
         let task = self.spawn(parameters, bind, async move |bound, executor: Executor| {
             let plan = async {
-                let (target, bound) = bound?;
+                let (extra, bound) = bound?;
                 let columns = bound.columns.clone().into();
-                Ok(((target, columns), executor.stream(executor.fill_and_plan(bound).await?)?))
+                if keeps_order
+                    && !is_short
+                    && let Some(rows) = interpreted(&bound)?
+                {
+                    return Ok(((extra, columns, Some(rows)), None));
+                }
+                Ok((
+                    (extra, columns, None),
+                    Some(executor.stream(executor.fill_and_plan(bound).await?)?),
+                ))
             };
             let mut stream = match unwound(plan).await {
-                Ok((described, stream)) => {
-                    header_sender.send(Ok(described)).map_or(None, |()| Some(stream))
-                }
+                Ok((described, stream)) => header_sender.send(Ok(described)).ok().and(stream),
                 Err(error) => header_sender.send(Err(error)).map_or(None, |()| None),
             };
             while let Some(running) = &mut stream {
@@ -163,10 +175,20 @@ impl Connection {
                 }
             }
         });
-        let (target, columns) =
+        let (extra, columns, ready) =
             self.context.interrupt.guard(async { header.await.map_err(Error::internal)? }).await?;
-        Ok((target, Rows::running(columns, batches, self.context.clone(), task)))
+        Ok((
+            extra,
+            ready.unwrap_or_else(|| Rows::running(columns, batches, self.context.clone(), task)),
+        ))
     }
+}
+
+/// The rows of a plan that is short.
+fn interpreted(bound: &BoundPlan) -> Result<Option<Rows>> {
+    let Some(short) = ShortPlan::compile(&bound.plan) else { return Ok(None) };
+    bound.caches.iter().for_each(|cache| cache.count_hit());
+    Ok(Some(Rows::ready(bound.columns.clone().into(), short.run(&[])?)))
 }
 
 async fn unwound<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -26,7 +26,7 @@ impl Outcome {
 pub struct Rows {
     pub columns: Arc<[Column]>,
     /// The command tag, if it is not SELECT with the number of rows.
-    pub tag: Option<&'static str>,
+    pub tag: Option<String>,
     source: Source,
 }
 
@@ -64,7 +64,19 @@ impl Rows {
             .into_iter()
             .map(|texts| Arc::new(StringViewArray::from_iter_values(texts)) as ArrayRef);
         let batch = RecordBatch::try_new(Column::arrow_schema(&columns), arrays.collect())?;
-        Ok(Self { tag: Some(tag), ..Self::ready(columns, vec![batch]) })
+        Ok(Self::ready(columns, vec![batch]).tagged(tag.to_owned()))
+    }
+
+    pub(crate) fn tagged(self, tag: String) -> Self {
+        Self { tag: Some(tag), ..self }
+    }
+
+    /// Whether they are all computed, and so few that storing them takes no time.
+    pub(crate) fn are_few(&self) -> bool {
+        let count = |batches: &VecDeque<RecordBatch>| {
+            batches.iter().map(RecordBatch::num_rows).sum::<usize>()
+        };
+        matches!(&self.source, Source::Ready(batches) if count(batches) <= crate::write::MAX_INLINED_ROWS)
     }
 
     /// The next batch, which is never empty. Its arrays are those of [`Type::arrow`].

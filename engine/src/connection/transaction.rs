@@ -1,15 +1,20 @@
 //! Transactions. Outside BEGIN, the statements up to the next sync form one.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use firesteel_catalog::{
-    Change, Error, Oid, Result, Savepoint, SqlState, Transaction, bail, error,
+    Change, ColumnId, Error, Oid, Result, Savepoint, Snapshot, SqlState, Transaction, bail, error,
 };
 
+use super::commit::{Conditions, validate_reads};
+use super::locking::concurrent_update;
 use super::{Connection, Outcome};
 use crate::parse::{Command, TransactionCommand, TransactionModes};
 use crate::postgres::context::{SettingsState, Severity};
 use crate::postgres::settings::Scope;
+use crate::resources::blocking;
+use crate::write::integrity::Obligation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TransactionStatus {
@@ -19,16 +24,40 @@ pub enum TransactionStatus {
     Failed,
 }
 
+/// A point to which a transaction can return.
+#[derive(Clone)]
+pub(crate) struct Mark {
+    catalog: Savepoint,
+    obligations: usize,
+}
+
 pub(super) struct OpenTransaction {
     catalog: Transaction,
     /// `Idle` for an implicit transaction.
     status: TransactionStatus,
     initial_settings: SettingsState,
-    savepoints: Vec<(String, Savepoint, SettingsState)>,
+    savepoints: Vec<(String, Mark, SettingsState)>,
+    conditions: Conditions,
+    /// Held while it keeps one snapshot, so that the background moves no rows from under it.
+    fixed_snapshot: Option<Arc<()>>,
+    /// Tables that may need compacting once it has committed.
+    edited: BTreeSet<Oid>,
     /// Whether a statement has read the catalog, which fixes a repeatable read's snapshot.
     has_read: bool,
     /// Relations that it created or dropped, whose cache entries may have to go when it ends.
     touched: Vec<Oid>,
+}
+
+impl OpenTransaction {
+    fn mark(&self) -> Mark {
+        Mark { catalog: self.catalog.savepoint(), obligations: self.conditions.obligations.len() }
+    }
+
+    /// With no mark, undoes everything.
+    fn roll_back_to(&mut self, mark: Option<Mark>) {
+        self.conditions.obligations.truncate(mark.as_ref().map_or(0, |mark| mark.obligations));
+        self.catalog.roll_back_to(mark.map(|mark| mark.catalog));
+    }
 }
 
 impl Connection {
@@ -59,7 +88,9 @@ impl Connection {
     pub fn fail(&mut self) {
         match &mut self.transaction {
             Some(open) if open.status != TransactionStatus::Idle => {
-                open.status = TransactionStatus::Failed
+                open.status = TransactionStatus::Failed;
+                // Others need not wait for what can no longer commit.
+                open.roll_back_to(open.savepoints.last().map(|(_, mark, _)| mark.clone()));
             }
             _ => drop(self.end_transaction(false)),
         }
@@ -72,6 +103,9 @@ impl Connection {
             status: TransactionStatus::Idle,
             initial_settings: self.context.settings_state(),
             savepoints: Vec::new(),
+            conditions: Conditions::default(),
+            fixed_snapshot: None,
+            edited: BTreeSet::new(),
             has_read: false,
             touched: Vec::new(),
         });
@@ -94,11 +128,14 @@ impl Connection {
         if !matches!(command, Command::Transaction(Commit | Rollback | RollbackTo(_))) {
             self.require_not_failed()?;
         }
-        let (context, open) = (self.context.clone(), self.open_transaction()?);
+        let (context, engine) = (self.context.clone(), self.engine.clone());
+        let open = self.open_transaction()?;
         if !matches!(command, Command::Transaction(_) | Command::Set { .. } | Command::Show(_)) {
             if !std::mem::replace(&mut open.has_read, true)
                 || !context.settings().is_repeatable_read
             {
+                open.fixed_snapshot =
+                    context.settings().is_repeatable_read.then(|| engine.fixed_snapshots.clone());
                 open.catalog.refresh()?;
             }
             context.set_catalog(open.catalog.snapshot().clone());
@@ -106,16 +143,76 @@ impl Connection {
         Ok(())
     }
 
+    fn open(&mut self) -> Result<&mut OpenTransaction> {
+        self.transaction.as_mut().ok_or_else(|| Error::internal("no transaction is open"))
+    }
+
+    pub(crate) fn transaction(&mut self) -> Result<&mut Transaction> {
+        Ok(&mut self.open()?.catalog)
+    }
+
+    /// For work that no statement asked for. End it with [`Self::sync`].
+    pub(crate) fn begin_implicitly(&mut self) -> Result<&mut Transaction> {
+        Ok(&mut self.open_transaction()?.catalog)
+    }
+
+    /// Takes in what others have committed, unless the transaction keeps one snapshot. Gives
+    /// whether that changed anything.
+    pub(crate) fn refresh(&mut self) -> Result<bool> {
+        let context = self.context.clone();
+        let transaction = self.transaction()?;
+        if !context.settings().is_repeatable_read {
+            transaction.refresh()?;
+        }
+        let has_changed = !Arc::ptr_eq(&context.catalog(), transaction.snapshot());
+        context.set_catalog(transaction.snapshot().clone());
+        Ok(has_changed)
+    }
+
+    pub(crate) fn statement_savepoint(&mut self) -> Result<Mark> {
+        Ok(self.open()?.mark())
+    }
+
+    /// Undoes a statement whose rows another transaction has changed, so that it can run again.
+    pub(crate) fn start_over(&mut self, start: Mark) -> Result<()> {
+        if self.context.settings().is_repeatable_read {
+            return Err(concurrent_update());
+        }
+        self.open()?.roll_back_to(Some(start));
+        self.refresh().map(drop)
+    }
+
+    /// Has `obligation`, which holds now, tested again at commit if need be.
+    pub(crate) fn oblige(&mut self, obligation: Obligation, tested_on: &Snapshot) -> Result<()> {
+        let versions = obligation.versions(tested_on);
+        self.open().map(|open| open.conditions.obligations.push((obligation, versions)))
+    }
+
+    pub(crate) fn note_arbiters(&mut self, table: Oid, keys: &[Vec<ColumnId>]) -> Result<()> {
+        self.context.note_read(table);
+        self.open().map(|open| {
+            open.conditions.arbiters.extend(keys.iter().map(|key| (table, key.clone())))
+        })
+    }
+
+    pub(crate) fn require_own_transaction(&mut self, action: &str) -> Result<()> {
+        let open = self.open()?;
+        if open.status != TransactionStatus::Idle || open.catalog.has_changes() {
+            bail!(ACTIVE_TRANSACTION, "{action} cannot run inside a transaction block");
+        }
+        Ok(())
+    }
+
     pub(crate) fn apply(&mut self, change: Change) -> Result<()> {
-        let open =
-            self.transaction.as_mut().ok_or_else(|| Error::internal("no transaction is open"))?;
+        let (context, open) = (self.context.clone(), self.open()?);
         match &change {
             Change::CreateRelation(relation) => open.touched.push(relation.oid),
             Change::DropRelations(oids) => open.touched.extend(oids),
+            Change::Edit(table, _) => _ = open.edited.insert(*table),
             _ => {}
         }
         open.catalog.apply(change)?;
-        self.context.set_catalog(open.catalog.snapshot().clone());
+        context.set_catalog(open.catalog.snapshot().clone());
         Ok(())
     }
 
@@ -128,7 +225,10 @@ impl Connection {
 
     pub(super) fn end_transaction(&mut self, commits: bool) -> Result<()> {
         let Some(open) = self.transaction.take() else { return Ok(()) };
-        let result = if commits { open.catalog.commit() } else { Ok(()) };
+        let result = self.conclude(open.catalog, &open.conditions, commits);
+        if commits {
+            open.edited.iter().for_each(|&table| self.engine.backlog.add(table));
+        }
         let lasting = if commits && result.is_ok() {
             self.context.settings_state()
         } else {
@@ -145,6 +245,25 @@ impl Connection {
             });
         }
         result
+    }
+
+    fn conclude(
+        &self,
+        transaction: Transaction,
+        conditions: &Conditions,
+        commits: bool,
+    ) -> Result<()> {
+        let (advanced, reads) = (self.context.sequences.take_advanced(), self.context.take_reads());
+        if !commits || !transaction.has_changes() && advanced.is_empty() {
+            return Ok(());
+        }
+        let base = transaction.has_changes().then(|| transaction.base().clone());
+        blocking(|| {
+            transaction.commit(&advanced, |head, next| {
+                base.map_or(Ok(()), |base| validate_reads(&reads, &base, head))?;
+                conditions.validate(&self.engine, head, next, &self.context)
+            })
+        })
     }
 
     fn block(&mut self, action: &str) -> Result<&mut OpenTransaction> {
@@ -208,11 +327,7 @@ impl Connection {
             }
             TransactionCommand::Savepoint(name) => {
                 let open = self.block("SAVEPOINT")?;
-                open.savepoints.push((
-                    name.clone(),
-                    open.catalog.savepoint(),
-                    context.settings_state(),
-                ));
+                open.savepoints.push((name.clone(), open.mark(), context.settings_state()));
                 Outcome::done("SAVEPOINT")
             }
             TransactionCommand::Release(name) => {
@@ -224,8 +339,8 @@ impl Connection {
                 let open = self.block("ROLLBACK TO SAVEPOINT")?;
                 let position = find(open, name)?;
                 open.savepoints.truncate(position + 1);
-                let (_, savepoint, settings) = open.savepoints[position].clone();
-                open.catalog.roll_back_to(savepoint);
+                let (_, mark, settings) = open.savepoints[position].clone();
+                open.roll_back_to(Some(mark));
                 open.status = TransactionStatus::InBlock;
                 context.restore_settings(settings);
                 Outcome::done("ROLLBACK")

@@ -13,12 +13,15 @@ use itertools::Itertools;
 use super::Plan;
 use super::operator::{Operator, Produced, Run, source_stream};
 use crate::postgres::context::Context;
-use crate::storage::{Batches, FilePartition, Request};
+use crate::postgres::settings::Settings;
+use crate::storage::{Batches, FilePartition, Request, Scannable};
 
 #[derive(Clone)]
 pub struct FileScanExec {
     name: String,
     partitions: Arc<[FilePartition]>,
+    /// Present if the partitions are all of a table, and so can be planned again.
+    table: Option<Arc<dyn Scannable>>,
     request: Request,
 }
 
@@ -27,19 +30,33 @@ impl FileScanExec {
     pub fn new(
         name: &str,
         partitions: Vec<FilePartition>,
+        table: Option<Arc<dyn Scannable>>,
         columns: Vec<(usize, Column)>,
         context: Arc<Context>,
     ) -> Self {
         Self {
             name: name.to_owned(),
             partitions: partitions.into(),
+            table,
             request: Request::new(columns, context),
         }
     }
 
     /// Skips parts of files in which no row can satisfy `predicate`. Other rows still need testing.
-    pub fn pruned_by(&self, predicate: PhysicalExprRef) -> Self {
-        Self { request: self.request.clone().with_predicate(predicate), ..self.clone() }
+    pub fn pruned_by(
+        &self,
+        predicate: PhysicalExprRef,
+        settings: &Settings,
+        threads: usize,
+    ) -> Self {
+        let request = self.request.clone().with_predicate(predicate);
+        let partitions =
+            self.table.as_ref().map(|table| table.partitions(settings, threads, Some(&request)));
+        Self {
+            partitions: partitions.map_or(self.partitions.clone(), Into::into),
+            request,
+            ..self.clone()
+        }
     }
 }
 
@@ -57,8 +74,9 @@ impl Operator for FileScanExec {
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(
             f,
-            "table={}, columns=[{}]",
+            "table={}, splits={}, columns=[{}]",
             self.name,
+            self.partitions.iter().map(Vec::len).sum::<usize>(),
             self.request.schema.fields().iter().map(|field| field.name()).format(", ")
         )
     }
@@ -74,7 +92,7 @@ impl Operator for FileScanExec {
             }
             open = splits
                 .next()
-                .map(|split| split.read(&request, |count| skipped.add(count)))
+                .map(|split| split.read(&request, &|count| skipped.add(count)))
                 .transpose()?;
             Ok(if open.is_some() { Produced::Batches(Vec::new()) } else { Produced::End })
         }))

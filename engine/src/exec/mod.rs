@@ -7,6 +7,7 @@
 //! | `file_scan`, `series`, `memory_scan` | The other sources |
 //! | `coalesce`, `numbering`, `shared` | What hints and shared subplans need |
 //! | `expression`, `logical` | Scalar expressions, and AND and OR that never raise needlessly |
+//! | `sort` | Sorts the rows that a write takes in |
 //! | `short` | Runs a short statement without any of the above |
 
 mod coalesce;
@@ -23,14 +24,16 @@ mod round;
 mod series;
 mod shared;
 pub mod short;
+mod sort;
 
 use std::sync::Arc;
 
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-pub use expression::evaluate_constant;
+pub use expression::{compile, evaluate_constant};
 use firesteel_catalog::Result;
+pub use sort::sorted;
 
 use crate::bind::BoundPlan;
 use crate::cache::CacheRead;

@@ -18,7 +18,7 @@ use super::expression::{all_true, compile_all, compile_conjuncts, one_row};
 use super::fused::CachedScanExec;
 use crate::bind::Parameter;
 use crate::error::FromDataFusion;
-use crate::plan::inspect::{each_expression, replace, walk};
+use crate::plan::inspect::{contains, each_expression, replace, walk};
 use crate::plan::{Table, TableData};
 
 /// A statement is short only if it reads at most this many rows of a table in memory...
@@ -42,6 +42,11 @@ pub enum ShortPlan {
     Limit(Box<ShortPlan>, usize),
 }
 
+/// The caller's task must not be made to wait.
+fn is_sleep(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.name() == "pg_sleep")
+}
+
 impl ShortPlan {
     /// Gives nothing if `plan` is not short.
     pub fn compile(plan: &LogicalPlan) -> Option<Self> {
@@ -49,10 +54,10 @@ impl ShortPlan {
     }
 
     fn translate(plan: &LogicalPlan) -> Option<Self> {
-        let mut is_volatile = false;
-        each_expression(plan, |expr| is_volatile |= expr.is_volatile());
+        let mut may_wait = false;
+        each_expression(plan, |expr| may_wait |= contains(expr, is_sleep));
         Some(match plan {
-            _ if is_volatile => return None,
+            _ if may_wait => return None,
             LogicalPlan::EmptyRelation(empty) if empty.produce_one_row => Self::OneRow,
             LogicalPlan::TableScan(scan) => match Table::of(scan).ok()? {
                 Table { data: TableData::Batches(batches), .. } => Self::Batches(batches.clone()),

@@ -1,16 +1,17 @@
 //! The statements that Firesteel runs.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use firesteel_catalog::{Column, Error, Type};
-use sqlparser::ast::{Expr, Insert, Query};
+use firesteel_catalog::{Column, Error, Result, Type};
+use sqlparser::ast::{Expr, Query};
 
-use super::{Name, Statement};
+use super::{Modify, Name, Statement};
 use crate::postgres::settings::Scope;
 
 pub enum Command {
     Query(Box<Query>),
-    Insert(Box<Insert>),
+    Modify(Box<Modify>),
     Explain {
         analyze: bool,
         query: Box<Query>,
@@ -37,6 +38,12 @@ pub enum Command {
         if_exists: bool,
     },
     ClearCache,
+    Optimize(Name),
+    /// With no names, the whole database. With no retention, the setting's.
+    Vacuum {
+        names: Vec<Name>,
+        retention: Option<Duration>,
+    },
     /// With no value, RESET.
     Set {
         name: String,
@@ -66,6 +73,19 @@ pub enum Command {
 }
 
 impl Command {
+    /// For callers that have checked the kind already.
+    pub fn as_modify(&self) -> Result<&Modify> {
+        match self {
+            Self::Modify(modify) => Ok(modify),
+            _ => Err(Error::internal("a statement changes no rows")),
+        }
+    }
+
+    /// For callers that have checked the kind already.
+    pub fn as_query(&self) -> Result<&Query> {
+        self.query().ok_or_else(|| Error::internal("a statement has no query"))
+    }
+
     /// The query whose rows this statement shows, explains or stores.
     pub fn query(&self) -> Option<&Query> {
         match self {

@@ -15,6 +15,7 @@ derive_dialect!(
     overrides = {
         is_delimited_identifier_start = matches!(ch, '"' | '`'),
         is_custom_operator_part = "+-*/<>=~!@#%^&|?".contains(_ch),
+        supports_table_versioning = true,
         parse_prefix = parse_sign(_parser).or_else(|| parse_prefixed(_parser)).or_else(|| parse_values(_parser)),
     }
 );

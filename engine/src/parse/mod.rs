@@ -3,6 +3,7 @@
 mod command;
 mod dialect;
 pub(crate) mod hint;
+mod modify;
 mod respell;
 mod source;
 mod types;
@@ -15,6 +16,7 @@ use dialect::Firesteel;
 pub(crate) use dialect::prefixed;
 use firesteel_catalog::{Error, Result, SqlState, Type, bail, error};
 use itertools::Itertools;
+pub(crate) use modify::{Action, Modify, target_alias};
 pub(crate) use respell::{Exclusion, is_moved_count, is_star};
 use sqlparser::ast::{Expr, Ident, ObjectName, Query};
 use sqlparser::parser::{Parser, ParserError};

@@ -1,6 +1,7 @@
-//! The grammar of everything but queries and INSERT, on sqlparser's tokens.
+//! The grammar of statements that neither query nor change rows, on sqlparser's tokens.
 
 mod table;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use sqlparser::tokenizer::Token;
 use super::source::with_source;
 use super::{
     Command, CreateTable, CreateView, Name, ObjectKind, Parsed, Statement, Syntax,
-    TransactionCommand, TransactionModes, identifier, resolve_type,
+    TransactionCommand, TransactionModes, identifier, modify, resolve_type,
 };
 use crate::postgres::input::parse_bool;
 use crate::postgres::names::quote_identifier;
@@ -21,8 +22,8 @@ use crate::postgres::settings::Scope;
 
 /// Words that start a statement of PostgreSQL or Spark which Firesteel does not run.
 const OTHER_STATEMENTS: &str = "alter analyze call checkpoint close cluster comment copy crawl create \
-    declare delete describe discard do drop fetch grant import listen load lock merge move notify \
-    optimize reassign refresh reindex revoke security truncate update use vacuum";
+    declare describe discard do drop fetch grant import listen load lock move notify \
+    reassign refresh reindex revoke security truncate use";
 
 pub fn parse_command(parser: &mut Parser, sql: &str, longest_chain: usize) -> Result<Command> {
     let mut grammar = Grammar { parser, sql, longest_chain };
@@ -119,13 +120,13 @@ impl Grammar<'_, '_> {
     fn command(&mut self) -> Result<Command> {
         let first = self.word_at(0).unwrap_or_default();
         if matches!(first.as_str(), "" | "select" | "with" | "values" | "table") {
-            return Ok(Command::Query(self.query()?));
+            return modify::from_query(self.query()?);
         }
-        if first == "insert" {
-            return match self.parser.parse_statement().syntax()? {
-                ast::Statement::Insert(insert) => Ok(Command::Insert(Box::new(insert))),
-                _ => Err(Error::unsupported("this form of INSERT")),
-            };
+        if matches!(first.as_str(), "insert" | "update" | "delete" | "merge") {
+            return modify::from_statement(self.parser.parse_statement().syntax()?, None);
+        }
+        if let Some(command) = self.upkeep()? {
+            return Ok(command);
         }
         if let Some(command) = self.transaction()? {
             return Ok(Command::Transaction(command));
@@ -438,9 +439,11 @@ impl Grammar<'_, '_> {
         self.expect("as")?;
         if !matches!(
             self.word_at(0).as_deref(),
-            None | Some("select" | "with" | "values" | "table" | "insert" | "update" | "delete")
+            None | Some(
+                "select" | "with" | "values" | "table" | "insert" | "update" | "delete" | "merge"
+            )
         ) {
-            return self.expected("a query or INSERT");
+            return self.expected("a query, or a statement that changes rows");
         }
         let parsed = Parsed {
             command: self.command()?,

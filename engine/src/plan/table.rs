@@ -10,7 +10,7 @@ use firesteel_catalog::{Error, Result};
 
 use crate::cache::CacheRead;
 use crate::error::FromDataFusion;
-use crate::storage::FileTable;
+use crate::storage::Scannable;
 
 pub struct Table {
     pub name: String,
@@ -20,7 +20,7 @@ pub struct Table {
 
 pub enum TableData {
     Batches(Vec<RecordBatch>),
-    Files(Arc<FileTable>),
+    Files(Arc<dyn Scannable>),
     Cached(Arc<CacheRead>),
     Series(Series),
     /// The rows that the last round of a recursive query added.

@@ -1,14 +1,16 @@
 //! The state of a connection that expressions can see while they run, on any thread.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
-use firesteel_catalog::{Result, Snapshot, SqlState};
+use firesteel_catalog::{Oid, Result, Snapshot, SqlState};
 use parking_lot::Mutex;
 
 use super::datetime::{TimestampTz, Zone};
 use super::interrupt::Interrupt;
+use super::sequences::Sequences;
 use super::settings::{Scope, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +46,9 @@ pub(crate) struct SettingsState {
 pub struct Context {
     pub identity: Identity,
     pub interrupt: Interrupt,
+    pub(crate) sequences: Sequences,
+    /// The tables that a SERIALIZABLE transaction has read.
+    reads: Mutex<BTreeSet<Oid>>,
     settings: Mutex<SettingsState>,
     catalog: Mutex<Arc<Snapshot>>,
     transaction_start: AtomicI64,
@@ -53,13 +58,15 @@ pub struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(identity: Identity, settings: Settings, catalog: Arc<Snapshot>) -> Self {
+    pub(crate) fn new(identity: Identity, settings: Settings, sequences: Sequences) -> Self {
         let settings = Arc::new(settings);
         Self {
             identity,
             interrupt: Interrupt::default(),
             settings: Mutex::new(SettingsState { current: settings.clone(), lasting: settings }),
-            catalog: Mutex::new(catalog),
+            sequences,
+            reads: Mutex::default(),
+            catalog: Mutex::default(),
             transaction_start: TimestampTz::now().0.into(),
             statement_start: TimestampTz::now().0.into(),
             clock_was_read: false.into(),
@@ -104,6 +111,16 @@ impl Context {
 
     pub(crate) fn set_catalog(&self, snapshot: Arc<Snapshot>) {
         *self.catalog.lock() = snapshot;
+    }
+
+    pub(crate) fn note_read(&self, table: Oid) {
+        if self.settings.lock().current.is_serializable {
+            self.reads.lock().insert(table);
+        }
+    }
+
+    pub(crate) fn take_reads(&self) -> BTreeSet<Oid> {
+        std::mem::take(&mut self.reads.lock())
     }
 
     pub(crate) fn start_statement(&self, starts_transaction: bool) {

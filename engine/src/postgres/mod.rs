@@ -24,5 +24,6 @@ pub(crate) mod json;
 pub(crate) mod names;
 pub mod numeric;
 pub mod output;
+pub(crate) mod sequences;
 pub(crate) mod settings;
 pub mod value;

@@ -35,7 +35,11 @@ pub struct Settings {
     pub fast_paths: bool,
     pub shuffle_partitions: usize,
     pub max_partition_bytes: u64,
+    pub lock_timeout: Option<Duration>,
+    pub snapshot_retention: Duration,
+    /// Whether a transaction keeps one snapshot, as a SERIALIZABLE one does too.
     pub is_repeatable_read: bool,
+    pub is_serializable: bool,
     pub is_read_only: bool,
     lowest_message: usize,
 }
@@ -87,6 +91,7 @@ pub const DEFINITIONS: &[Definition] = &[
     ),
     quiet("extra_float_digits", "1", Free(assign_float_digits)),
     quiet("firesteel.fast_paths", "on", Free(assign_fast_paths)),
+    quiet("firesteel.snapshot_retention", "7d", Free(assign_retention)),
     quiet("idle_in_transaction_session_timeout", "0", Fixed(&["0"])),
     reported("in_hot_standby", "off", ReadOnly),
     reported("integer_datetimes", "on", ReadOnly),
@@ -94,7 +99,7 @@ pub const DEFINITIONS: &[Definition] = &[
     reported("is_superuser", "on", ReadOnly),
     quiet("jit", "off", Fixed(OFF)),
     quiet("lc_collate", "C", ReadOnly),
-    quiet("lock_timeout", "0", Fixed(&["0"])),
+    quiet("lock_timeout", "0", Free(assign_lock_timeout)),
     quiet("max_identifier_length", "63", ReadOnly),
     quiet("max_index_keys", "32", ReadOnly),
     quiet("search_path", "\"$user\", public", Free(assign_search_path)),
@@ -147,7 +152,10 @@ impl Settings {
             fast_paths: false,
             shuffle_partitions: 0,
             max_partition_bytes: 0,
+            lock_timeout: None,
+            snapshot_retention: Duration::ZERO,
             is_repeatable_read: false,
+            is_serializable: false,
             is_read_only: false,
             lowest_message: 0,
         };
@@ -270,13 +278,10 @@ fn assign_lowest_message(settings: &mut Settings, value: &str) -> Result<String>
 fn assign_isolation(_: &mut Settings, value: &str) -> Result<String> {
     match value.to_ascii_lowercase() {
         level
-            if ["read uncommitted", "read committed", "repeatable read"]
+            if ["read uncommitted", "read committed", "repeatable read", "serializable"]
                 .contains(&level.as_str()) =>
         {
             Ok(level)
-        }
-        level if level == "serializable" => {
-            Err(Error::unsupported("the SERIALIZABLE isolation level"))
         }
         _ => Err(invalid("an isolation level")),
     }
@@ -284,7 +289,8 @@ fn assign_isolation(_: &mut Settings, value: &str) -> Result<String> {
 
 fn assign_own_isolation(settings: &mut Settings, value: &str) -> Result<String> {
     let level = assign_isolation(settings, value)?;
-    settings.is_repeatable_read = level == "repeatable read";
+    settings.is_serializable = level == "serializable";
+    settings.is_repeatable_read = settings.is_serializable || level == "repeatable read";
     Ok(level)
 }
 
@@ -320,22 +326,46 @@ fn assign_shuffle_partitions(settings: &mut Settings, value: &str) -> Result<Str
 }
 
 fn assign_timeout(settings: &mut Settings, value: &str) -> Result<String> {
-    const UNITS: [(&str, u32); 5] =
+    let (time, shown) = duration(value, i32::MAX.into())?;
+    settings.statement_timeout = Some(time).filter(|time| !time.is_zero());
+    Ok(shown)
+}
+
+fn assign_lock_timeout(settings: &mut Settings, value: &str) -> Result<String> {
+    let (time, shown) = duration(value, i32::MAX.into())?;
+    settings.lock_timeout = Some(time).filter(|time| !time.is_zero());
+    Ok(shown)
+}
+
+fn assign_retention(settings: &mut Settings, value: &str) -> Result<String> {
+    const CENTURY_MILLIS: f64 = 36_525.0 * 86_400_000.0;
+    // A bare 7 would be milliseconds, and erase the history that was meant to be kept.
+    if value.trim().parse::<f64>().is_ok_and(|amount| amount != 0.0) {
+        return Err(invalid("a time with its unit, such as 7d or 12h"));
+    }
+    let shown;
+    (settings.snapshot_retention, shown) = duration(value, CENTURY_MILLIS)?;
+    Ok(shown)
+}
+
+/// A time with a unit, and the text that SHOW prints for it.
+fn duration(value: &str, max_millis: f64) -> Result<(Duration, String)> {
+    const UNITS: [(&str, u64); 5] =
         [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];
     let amount = value.trim_end_matches(char::is_alphabetic);
     let unit = if amount == value { "ms" } else { &value[amount.len()..] };
-    let factor = UNITS.iter().find(|(name, _)| *name == unit).map(|&(_, factor)| f64::from(factor));
+    let factor = UNITS.iter().find(|(name, _)| *name == unit).map(|&(_, factor)| factor as f64);
     let millis = amount
         .trim()
         .parse::<f64>()
         .ok()
         .zip(factor)
         .map(|(amount, factor)| (amount * factor).round());
-    let millis = millis.filter(|millis| (0.0..=i32::MAX.into()).contains(millis));
-    let millis = millis.ok_or_else(|| invalid("a time such as 500ms or 30s"))? as u32;
-    settings.statement_timeout = (millis > 0).then(|| Duration::from_millis(millis.into()));
+    let millis = millis.filter(|millis| (0.0..=max_millis).contains(millis));
+    let millis = millis.ok_or_else(|| invalid("a time such as 500ms or 30s"))? as u64;
     let largest = UNITS.iter().find(|(_, factor)| millis > 0 && millis.is_multiple_of(*factor));
-    Ok(largest.map_or("0".into(), |(name, factor)| format!("{}{name}", millis / factor)))
+    let shown = largest.map_or("0".into(), |(name, factor)| format!("{}{name}", millis / factor));
+    Ok((Duration::from_millis(millis), shown))
 }
 
 fn assign_zone(settings: &mut Settings, value: &str) -> Result<String> {

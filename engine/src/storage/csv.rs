@@ -14,7 +14,7 @@ use itertools::Itertools;
 use super::cells::{CellBuilder, DECIMAL_OPTIONS, Guess, Reading, Spelling};
 use super::dialect::{Dialect, is_blank, is_header_like, is_total_like};
 use super::table::column_names;
-use super::{Options, Piece, RawBatches, Survey, add_row, io_error};
+use super::{Options, Piece, RawBatches, Survey, add_row};
 use crate::exec::BATCH_ROWS;
 use crate::postgres::context::Context;
 
@@ -38,13 +38,13 @@ fn open(
     text_start: Option<u64>,
     offset: u64,
 ) -> Result<Box<dyn Read + Send>> {
-    let mut file = File::open(path).map_err(io_error)?;
+    let mut file = File::open(path)?;
     if let Some(start) = text_start {
-        file.seek(SeekFrom::Start(start + offset)).map_err(io_error)?;
+        file.seek(SeekFrom::Start(start + offset))?;
         return Ok(Box::new(file));
     }
     let mut text = DecodeReaderBytesBuilder::new().encoding(encoding).build(file);
-    std::io::copy(&mut text.by_ref().take(offset), &mut std::io::sink()).map_err(io_error)?;
+    std::io::copy(&mut text.by_ref().take(offset), &mut std::io::sink())?;
     Ok(Box::new(text))
 }
 
@@ -112,13 +112,13 @@ fn two_readings(column: &str, options: &str) -> String {
 pub fn survey(path: &Path, options: &Options) -> Result<Survey> {
     let mut dialect = Dialect::from_options(options)?;
     let mut sample = Vec::new();
-    File::open(path).and_then(|file| file.take(3).read_to_end(&mut sample)).map_err(io_error)?;
+    File::open(path).and_then(|file| file.take(3).read_to_end(&mut sample))?;
     let (encoding, mark) =
         Encoding::for_bom(&sample).unwrap_or((dialect.encoding.unwrap_or(UTF_8), 0));
     let text_start = (encoding == UTF_8).then_some(mark as u64);
     let text = || open(path, dialect.encoding, text_start, 0);
     sample.clear();
-    text()?.take(SAMPLE_BYTES).read_to_end(&mut sample).map_err(io_error)?;
+    text()?.take(SAMPLE_BYTES).read_to_end(&mut sample)?;
     let (text, encoding) = (text()?, dialect.encoding);
     let line =
         |offset: u64| open(path, encoding, text_start, 0).map_or(0, |text| line_at(text, offset));

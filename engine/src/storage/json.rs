@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use super::cells::{CellBuilder, Guess, Reading, Spelling};
 use super::csv::MAX_COLUMNS;
 use super::table::column_names;
-use super::{Piece, RawBatches, Survey, add_row, io_error};
+use super::{Piece, RawBatches, Survey, add_row};
 use crate::exec::BATCH_ROWS;
 use crate::postgres::context::Context;
 use crate::postgres::input::utf8;
@@ -36,10 +36,10 @@ struct Record {
 type Records = Box<dyn Iterator<Item = Result<Record>> + Send>;
 
 fn lines(path: &Path, offset: u64) -> Result<Records> {
-    let mut file = File::open(path).map_err(io_error)?;
-    let mut end = file.seek(SeekFrom::Start(offset)).map_err(io_error)?;
+    let mut file = File::open(path)?;
+    let mut end = file.seek(SeekFrom::Start(offset))?;
     let record = move |(bytes, line): (std::io::Result<Vec<u8>>, usize)| {
-        let (bytes, start) = (bytes.map_err(io_error)?, end);
+        let (bytes, start) = (bytes?, end);
         end += bytes.len() as u64 + 1;
         let text = utf8(&bytes).map_err(|error| error.about(format_args!("line {line}")))?;
         Ok(Record { text: text.trim_start_matches('\u{feff}').to_owned(), line, start, end })
@@ -54,7 +54,7 @@ fn lines(path: &Path, offset: u64) -> Result<Records> {
 }
 
 fn document(path: &Path) -> Result<Records> {
-    let bytes = std::fs::read(path).map_err(io_error)?;
+    let bytes = std::fs::read(path)?;
     let text = utf8(&bytes)?.trim_start_matches('\u{feff}');
     let (mut records, mut line, mut counted) = (Vec::new(), 1, 0);
     for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 use walkdir::WalkDir;
 
-use super::{in_file, io_error};
+use super::in_file;
 
 /// How Hive and Spark name the folder of a NULL.
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -33,7 +33,7 @@ pub fn locate(location: &str) -> Result<PathBuf> {
     if let Some((scheme, _)) = local.split_once("://") {
         return Err(Error::unsupported(format_args!("reading from {scheme}://")));
     }
-    std::path::absolute(local).map_err(|cause| in_file(io_error(cause), Path::new(local)))
+    std::path::absolute(local).map_err(|cause| in_file(Error::from(cause), Path::new(local)))
 }
 
 /// The format that a file's name says it has.
@@ -70,7 +70,7 @@ fn files_under(location: &Path) -> Result<Vec<PathBuf>> {
             in_file(
                 cause
                     .into_io_error()
-                    .map_or_else(|| error!(IO_ERROR, "its links form a loop"), io_error),
+                    .map_or_else(|| error!(IO_ERROR, "its links form a loop"), Error::from),
                 &path,
             )
         })?;
@@ -120,7 +120,8 @@ pub fn list(source: &FileSource) -> Result<Vec<ListedFile>> {
                 || path == *root
                 || path.extension().is_none() && is_part(&path)
             {
-                let metadata = path.metadata().map_err(|cause| in_file(io_error(cause), &path))?;
+                let metadata =
+                    path.metadata().map_err(|cause| in_file(Error::from(cause), &path))?;
                 let folder_values = path
                     .parent()
                     .into_iter()
@@ -161,7 +162,7 @@ fn folder_value(folder: &str) -> Option<(String, Option<String>)> {
 /// sub-folder is. Gives each one's name, and its source or why it has none.
 pub fn discover(path: &Path) -> Result<Vec<(String, Result<FileSource>)>> {
     let path = locate(&path.to_string_lossy())?;
-    let failed = |cause| in_file(io_error(cause), &path);
+    let failed = |cause| in_file(Error::from(cause), &path);
     let mut entries = match path.metadata().map_err(failed)?.is_dir() {
         true => path
             .read_dir()
@@ -201,6 +202,7 @@ pub fn discover(path: &Path) -> Result<Vec<(String, Result<FileSource>)>> {
                     format,
                     options: Default::default(),
                     has_declared_columns: false,
+                    is_for_this_run: true,
                 }),
                 Ok(_) => Err(error!(
                     WRONG_OBJECT_TYPE,

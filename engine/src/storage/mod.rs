@@ -6,6 +6,8 @@
 //!
 //! | Module | Duty |
 //! |---|---|
+//! | `scan` | What a scan asks of any table in files |
+//! | `managed` | The files of our own tables. The other modules are for external ones |
 //! | `listing` | Which files a location has, and which tables a folder has |
 //! | `table` | One table's files: their common columns, and their partitions |
 //! | `parquet`, `conform` | Parquet, and Arrow's types as PostgreSQL's |
@@ -17,26 +19,27 @@ mod csv;
 mod dialect;
 mod json;
 mod listing;
+pub mod managed;
 mod parquet;
+mod scan;
 mod table;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use firesteel_catalog::{Column, Error, FileFormat, FileSource, Result, SqlState, bail};
+use arrow::array::ArrayRef;
+use firesteel_catalog::{Column, Error, FileFormat, FileSource, Result, bail};
 use listing::FileVersion;
 pub use listing::{discover, locate};
-pub use table::{FilePartition, FileTable, Request, column_names};
+pub use scan::{Batches, FilePartition, Request, Scannable, Split};
+pub use table::{FileTable, column_names};
 
 /// Memory for the surveys of files.
 const INDEX_BYTES: u64 = 64 << 20;
 
-pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 /// Batches of some of a file's own columns, each with its number of rows.
-type RawBatches = Box<dyn Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send>;
+pub type RawBatches = Box<dyn Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send>;
 type Options = BTreeMap<String, String>;
 
 /// A part of a file that can be read alone: a row group, or a run of lines.
@@ -73,7 +76,10 @@ enum Layout {
 }
 
 /// The surveys of recently read files.
-pub struct FileIndex(moka::sync::Cache<(FileVersion, FileFormat, Options), Arc<Survey>>);
+pub struct FileIndex {
+    surveys: moka::sync::Cache<(FileVersion, FileFormat, Options), Arc<Survey>>,
+    pub footers: managed::Footers,
+}
 
 impl Default for FileIndex {
     fn default() -> Self {
@@ -84,7 +90,8 @@ impl Default for FileIndex {
                 .try_into()
                 .unwrap_or(u32::MAX)
         };
-        Self(moka::sync::Cache::builder().max_capacity(INDEX_BYTES).weigher(weigh).build())
+        let surveys = moka::sync::Cache::builder().max_capacity(INDEX_BYTES).weigher(weigh).build();
+        Self { surveys, footers: managed::Footers::default() }
     }
 }
 
@@ -113,8 +120,9 @@ impl FileIndex {
             FileFormat::Csv => csv::survey(&file.path, &source.options),
             FileFormat::Json => json::survey(&file.path),
         };
-        let found =
-            self.0.try_get_with((file.clone(), source.format, source.options.clone()), || {
+        let found = self
+            .surveys
+            .try_get_with((file.clone(), source.format, source.options.clone()), || {
                 survey().map(Arc::new)
             });
         found.map_err(|error| in_file(Arc::unwrap_or_clone(error), &file.path))
@@ -123,15 +131,6 @@ impl FileIndex {
 
 fn in_file(error: Error, path: &Path) -> Error {
     error.about(format_args!("file \"{}\"", path.display()))
-}
-
-fn io_error(cause: io::Error) -> Error {
-    let state = match cause.kind() {
-        io::ErrorKind::NotFound => SqlState::UNDEFINED_FILE,
-        io::ErrorKind::PermissionDenied => SqlState::INSUFFICIENT_PRIVILEGE,
-        _ => SqlState::IO_ERROR,
-    };
-    Error::new(state, cause.to_string())
 }
 
 pub fn format_named(name: &str) -> Result<FileFormat> {

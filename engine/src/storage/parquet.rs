@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::Schema;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column as PlanColumn, ScalarValue};
 use datafusion::parquet::arrow::ProjectionMask;
@@ -17,14 +17,13 @@ use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use datafusion::parquet::file::metadata::RowGroupMetaData;
-use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_optimizer::pruning::PruningPredicate;
 use firesteel_catalog::{Base, Column, Error, Result, Type, error};
 use itertools::Itertools;
 
 use super::conform::{conform, natural_type, preferred_field};
 use super::table::column_names;
-use super::{Layout, Piece, RawBatches, Survey, io_error};
+use super::{Layout, Piece, RawBatches, Survey};
 use crate::exec::BATCH_ROWS;
 use crate::postgres::cast::cast;
 use crate::postgres::coercion::Coercion;
@@ -35,19 +34,19 @@ pub struct Footer {
     types: Vec<Type>,
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Error {
+pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
     error!(DATA_CORRUPTED, "it is damaged, or is not Parquet: {cause}")
 }
 
 /// The Parquet reader panics on some damage, and the user must still learn which file it was.
-fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(read))
         .unwrap_or_else(|panic| Err(damaged(crate::error::panicked(panic))))
 }
 
 pub fn survey(path: &Path) -> Result<Survey> {
     guarded(|| {
-        let file = File::open(path).map_err(io_error)?;
+        let file = File::open(path)?;
         let written =
             ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(damaged)?;
         let (fields, parquet) =
@@ -99,7 +98,7 @@ pub fn read(
 ) -> Result<RawBatches> {
     let roots = wanted.iter().map(|(own, _)| *own).sorted().dedup().collect_vec();
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-        File::open(path).map_err(io_error)?,
+        File::open(path)?,
         footer.metadata.clone(),
     );
     let mask = ProjectionMask::roots(builder.parquet_schema(), roots.iter().copied());
@@ -138,12 +137,11 @@ impl Footer {
         self.metadata.metadata().memory_size()
     }
 
-    /// The row groups in which some row may satisfy `predicate`.
+    /// The row groups in which some row may satisfy the predicate.
     pub fn prune(
         &self,
         row_groups: Range<usize>,
-        predicate: Option<&PhysicalExprRef>,
-        schema: &SchemaRef,
+        pruning: Option<&PruningPredicate>,
         wanted: &[(usize, Column)],
     ) -> Vec<usize> {
         let statistics = Statistics {
@@ -151,9 +149,6 @@ impl Footer {
             groups: &self.metadata.metadata().row_groups()[row_groups.clone()],
             wanted,
         };
-        let pruning = predicate.and_then(|predicate| {
-            PruningPredicateBuilder::new().with_file_schema(schema.clone()).build(predicate.clone())
-        });
         match pruning.and_then(|pruning| pruning.prune(&statistics).ok()) {
             Some(verdicts) => row_groups
                 .zip(verdicts)

@@ -3,25 +3,22 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray, new_null_array};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, StringViewArray, new_null_array};
 use datafusion::common::ScalarValue;
-use datafusion::physical_expr::PhysicalExprRef;
 use firesteel_catalog::{Base, Column, FileFormat, FileSource, Result, Type, bail, error};
 use itertools::Itertools;
 
 use super::cells::Guess;
 use super::listing::{FileVersion, ListedFile};
-use super::{Batches, Layout, Survey, csv, in_file, json, parquet};
+use super::scan::{OPEN_COST_BYTES, pack};
+use super::{
+    Batches, FilePartition, Layout, Request, Scannable, Split, Survey, csv, in_file, json, parquet,
+};
 use crate::error::FromDataFusion;
 use crate::postgres::cast::cast;
 use crate::postgres::coercion::{Coercion, coercion, common_type, is_number};
-use crate::postgres::context::Context;
 use crate::postgres::input;
 use crate::postgres::settings::Settings;
-
-/// Opening a file costs as much as reading this many bytes, and no partition is split smaller.
-const OPEN_COST_BYTES: u64 = 4 << 20;
 
 /// Where a file has one of the table's columns.
 #[derive(Clone)]
@@ -44,33 +41,9 @@ pub struct FileTable {
 
 /// Neighbouring pieces of one file.
 #[derive(Clone)]
-pub struct Split {
+struct FileSplit {
     file: Arc<File>,
     pieces: Range<usize>,
-}
-
-pub type FilePartition = Vec<Split>;
-
-/// What a scan wants of each file.
-#[derive(Clone)]
-pub struct Request {
-    /// Each with its position in the table.
-    columns: Arc<[(usize, Column)]>,
-    pub schema: SchemaRef,
-    predicate: Option<PhysicalExprRef>,
-    context: Arc<Context>,
-}
-
-impl Request {
-    pub fn new(columns: Vec<(usize, Column)>, context: Arc<Context>) -> Self {
-        let schema =
-            Column::arrow_schema(&columns.iter().map(|(_, column)| column.clone()).collect_vec());
-        Self { columns: columns.into(), schema, predicate: None, context }
-    }
-
-    pub fn with_predicate(self, predicate: PhysicalExprRef) -> Self {
-        Self { predicate: Some(predicate), ..self }
-    }
 }
 
 /// Names in files are folded to lower case, as names in SQL are, unless two would then clash.
@@ -265,58 +238,57 @@ impl FileTable {
         };
         self.files.iter().flat_map(of).take(10)
     }
+}
 
-    /// Splits large files and packs small ones, into partitions of like size. There are enough
-    /// for every thread, and none is larger than the setting unless one row group is.
-    pub(crate) fn partitions(&self, settings: &Settings, threads: usize) -> Vec<FilePartition> {
-        let weight = |file: &File, index: usize| {
-            file.survey.pieces[index].bytes.max(1)
-                + if index == 0 { OPEN_COST_BYTES / 64 } else { 0 }
+impl Scannable for FileTable {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// Splits large files, and packs small ones.
+    fn partitions(
+        &self,
+        settings: &Settings,
+        threads: usize,
+        _: Option<&Request>,
+    ) -> Vec<FilePartition> {
+        let pieces = self
+            .files
+            .iter()
+            .flat_map(|file| (0..file.survey.pieces.len()).map(move |index| (file, index)));
+        let pieces = pieces.collect_vec();
+        let size = |&(file, index): &(&Arc<File>, usize)| {
+            file.survey.pieces[index].bytes.max(1).saturating_add(if index == 0 {
+                OPEN_COST_BYTES
+            } else {
+                0
+            })
         };
-        let pieces = || {
-            self.files
-                .iter()
-                .flat_map(|file| (0..file.survey.pieces.len()).map(move |index| (file, index)))
+        let partition = |run: Range<usize>| {
+            let of_one_file = pieces[run].chunk_by(|one, other| Arc::ptr_eq(one.0, other.0));
+            let split = |own: &[(&Arc<File>, usize)]| {
+                let (file, first) = own[0];
+                Arc::new(FileSplit { file: file.clone(), pieces: first..first + own.len() })
+                    as Arc<dyn Split>
+            };
+            of_one_file.map(split).collect()
         };
-        let total = pieces().map(|(file, index)| weight(file, index)).fold(0, u64::saturating_add);
-        let needed = total.div_ceil(settings.max_partition_bytes);
-        let count = if needed > threads as u64 {
-            needed
-        } else {
-            needed.max((total / OPEN_COST_BYTES).min(threads as u64)).max(1)
-        };
-        let (mut partitions, mut passed, mut current) = (Vec::<FilePartition>::new(), 0u128, None);
-        for (file, index) in pieces() {
-            // A piece goes where its middle falls.
-            let number = (passed + u128::from(weight(file, index) / 2)) * u128::from(count)
-                / u128::from(total);
-            passed += u128::from(weight(file, index));
-            let own = Split { file: file.clone(), pieces: index..index + 1 };
-            match partitions.last_mut().filter(|_| current == Some(number)) {
-                Some(partition) => {
-                    match partition.last_mut().filter(|split| Arc::ptr_eq(&split.file, file)) {
-                        Some(split) => split.pieces.end += 1,
-                        None => partition.push(own),
-                    }
-                }
-                None => partitions.push(vec![own]),
-            }
-            current = Some(number);
-        }
-        partitions
+        pack(&pieces.iter().map(size).collect_vec(), settings, threads)
+            .into_iter()
+            .map(partition)
+            .collect()
     }
 }
 
-impl Split {
-    pub fn rows(&self) -> u64 {
+impl Split for FileSplit {
+    fn rows(&self) -> u64 {
         self.file.survey.pieces[self.pieces.clone()]
             .iter()
             .map(|piece| piece.rows)
             .fold(0, u64::saturating_add)
     }
 
-    /// `skipped` is told how many row groups the predicate ruled out.
-    pub fn read(&self, request: &Request, skipped: impl Fn(usize)) -> Result<Batches> {
+    fn read(&self, request: &Request, skipped: &dyn Fn(usize)) -> Result<Batches> {
         let (file, request) = (self.file.clone(), request.clone());
         let origins = request
             .columns
@@ -331,12 +303,7 @@ impl Split {
         let (path, first) = (file.version.path.clone(), file.survey.pieces[self.pieces.start]);
         let raw = match &file.survey.layout {
             Layout::Parquet(footer) => {
-                let kept = footer.prune(
-                    self.pieces.clone(),
-                    request.predicate.as_ref(),
-                    &request.schema,
-                    &wanted,
-                );
+                let kept = footer.prune(self.pieces.clone(), request.pruning.as_deref(), &wanted);
                 skipped(self.pieces.len() - kept.len());
                 parquet::read(&path, footer, kept, &wanted, request.context.clone())
             }
@@ -383,11 +350,7 @@ impl Split {
             };
             let columns =
                 origins.iter().zip(request.columns.iter()).map(&mut column).try_collect()?;
-            Ok(RecordBatch::try_new_with_options(
-                request.schema.clone(),
-                columns,
-                &RecordBatchOptions::new().with_row_count(Some(rows)),
-            )?)
+            request.batch(columns, rows)
         };
         let raw = raw.map_err(|error| in_file(error, &path))?;
         Ok(Box::new(

@@ -15,7 +15,7 @@ pub const TABLES: &[SystemTable] = &[SystemTable {
     rows: entries,
 }];
 
-fn entries(Sources { resolver, cache, .. }: &Sources) -> Vec<Row> {
+fn entries(Sources { resolver, engine, .. }: &Sources) -> Vec<Row> {
     let describe = |(oid, entry): (Oid, Arc<Entry>)| {
         let mut row = row! {
             name: resolver.relation_name(resolver.catalog.relation(oid)?),
@@ -32,5 +32,5 @@ fn entries(Sources { resolver, cache, .. }: &Sources) -> Vec<Row> {
         }
         Some(row)
     };
-    cache.entries().into_iter().filter_map(describe).collect()
+    engine.cache.entries().into_iter().filter_map(describe).collect()
 }

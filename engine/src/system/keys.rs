@@ -1,6 +1,6 @@
 //! The keys of tables, in both catalogs.
 
-use firesteel_catalog::{Key, Relation, Schema};
+use firesteel_catalog::{Constraint as Key, Relation, Rule, Schema};
 use itertools::Itertools;
 
 use super::information_schema::qualified_name;
@@ -39,18 +39,21 @@ pub const STANDARD_TABLES: &[SystemTable] = &[
 ];
 
 fn keys<'a>(sources: &'a Sources) -> impl Iterator<Item = (&'a Schema, &'a Relation, &'a Key)> {
-    sources
-        .resolver
-        .accessible_relations()
-        .flat_map(|(schema, table)| table.keys().map(move |key| (schema, table, key)))
+    sources.resolver.accessible_relations().flat_map(|(schema, table)| {
+        table
+            .table()
+            .into_iter()
+            .flat_map(|own| &own.definition.constraints)
+            .map(move |key| (schema, table, key))
+    })
 }
 
 fn constraints(sources: &Sources) -> Vec<Row> {
     let row = |(schema, table, key): (&Schema, &Relation, &Key)| {
         row! {
             oid: key.oid, conname: key.name, connamespace: schema.oid, conrelid: table.oid,
-            contype: if key.is_primary { 'p' } else { 'u' },
-            conkey: format!("{{{}}}", key.columns.iter().map(|position| position + 1).join(",")),
+            contype: if matches!(key.rule, Rule::Primary(_)) { 'p' } else { 'u' },
+            conkey: format!("{{{}}}", table.positions(key.rule.columns()).unwrap_or_default().iter().map(|position| position + 1).join(",")),
         }
     };
     keys(sources).map(row).collect()
@@ -68,7 +71,7 @@ fn names(sources: &Sources, (schema, table, key): (&Schema, &Relation, &Key), re
 }
 
 fn table_constraints(sources: &Sources) -> Vec<Row> {
-    let kind = |key: &Key| match key.is_primary {
+    let kind = |key: &Key| match matches!(key.rule, Rule::Primary(_)) {
         true => row! { constraint_type: "PRIMARY KEY" },
         false => row! { constraint_type: "UNIQUE", nulls_distinct: "YES" },
     };
@@ -78,7 +81,9 @@ fn table_constraints(sources: &Sources) -> Vec<Row> {
 fn key_columns(sources: &Sources) -> Vec<Row> {
     let mut rows = Vec::new();
     for found @ (_, table, key) in keys(sources) {
-        for (&column, position) in key.columns.iter().zip(1usize..) {
+        for (&column, position) in
+            table.positions(key.rule.columns()).unwrap_or_default().iter().zip(1usize..)
+        {
             let own = row! { column_name: table.columns[column].name, ordinal_position: position };
             rows.push(names(sources, found, own));
         }

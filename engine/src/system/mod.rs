@@ -13,13 +13,11 @@ mod server;
 mod table;
 mod types;
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use firesteel_catalog::{Change, Error, Oid, Relation, Result, Schema, Transaction};
 use table::{Sources, SystemTable};
 
-use crate::cache::Cache;
+use crate::engine::Shared;
 use crate::postgres::context::Context;
 use crate::postgres::names::{CATALOG_SCHEMA, CATALOG_SCHEMA_OID, Resolver};
 
@@ -59,17 +57,17 @@ pub fn install(transaction: &mut Transaction) -> Result<()> {
     for schema in SCHEMAS {
         transaction.apply(Change::CreateSchema(Schema::new(schema.oid, schema.name)))?;
         for table in schema.tables() {
-            transaction.apply(Change::CreateRelation(Arc::new(table.relation(schema.oid)?)))?;
+            transaction.apply(Change::CreateRelation(table.relation(schema.oid)?))?;
         }
     }
     Ok(())
 }
 
-pub fn rows(relation: &Relation, context: &Context, cache: &Cache) -> Result<RecordBatch> {
+pub fn rows(relation: &Relation, context: &Context, engine: &Shared) -> Result<RecordBatch> {
     let table = SCHEMAS
         .iter()
         .flat_map(SystemSchema::tables)
         .find(|table| table.oid == relation.oid)
         .ok_or_else(|| Error::internal("a system table has no rows"))?;
-    table.read(&relation.columns, &Sources { context, resolver: Resolver::new(context), cache })
+    table.read(&relation.columns, &Sources { context, resolver: Resolver::new(context), engine })
 }

@@ -85,8 +85,8 @@ fn classes(sources: &Sources) -> Vec<Row> {
             relnatts: relation.columns.len(),
             relreplident: if is_view { 'n' } else { 'd' },
         };
-        if let RelationKind::Table(rows) = &relation.kind {
-            row.extend(row! { reltuples: rows.count() });
+        if let RelationKind::Table(table) = &relation.kind {
+            row.extend(row! { reltuples: table.rows.count() });
         }
         row
     };

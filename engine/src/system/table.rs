@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use firesteel_catalog::{Column, Error, Oid, Relation, RelationKind, Result};
 use itertools::Itertools;
 
-use crate::cache::Cache;
+use crate::engine::Shared;
 use crate::parse::parse_type;
 use crate::postgres::context::Context;
 use crate::postgres::input;
@@ -17,7 +17,7 @@ use crate::postgres::names::Resolver;
 pub struct Sources<'a> {
     pub context: &'a Context,
     pub resolver: Resolver<'a>,
-    pub cache: &'a Cache,
+    pub engine: &'a Shared,
 }
 
 /// Values by column name, each as the text that its column's type reads.
@@ -87,13 +87,13 @@ impl SystemTable {
     pub fn relation(&self, schema: Oid) -> Result<Relation> {
         let columns =
             self.definitions().map(|(name, ty, _)| Ok(Column::new(name, parse_type(ty)?)));
-        Ok(Relation {
-            oid: self.oid,
+        Ok(Relation::new(
+            self.oid,
             schema,
-            name: self.name.to_owned(),
-            columns: columns.collect::<Result<_>>()?,
-            kind: RelationKind::System,
-        })
+            self.name,
+            columns.collect::<Result<Vec<_>>>()?,
+            RelationKind::System,
+        ))
     }
 
     pub fn read(&self, columns: &[Column], sources: &Sources) -> Result<RecordBatch> {

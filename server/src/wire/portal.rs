@@ -106,7 +106,7 @@ impl Progress {
                 transport.while_connected(rows.next()).await?
             };
             let Some(batch) = next else {
-                return Ok(Some(rows.tag.map_or_else(|| format!("SELECT {sent}"), str::to_owned)));
+                return Ok(Some(rows.tag.clone().unwrap_or_else(|| format!("SELECT {sent}"))));
             };
             let count = batch.num_rows().min(limit - sent);
             *unsent =

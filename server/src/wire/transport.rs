@@ -156,7 +156,9 @@ fn fields(severity: &str, error: &Error) -> Vec<(u8, String)> {
         (b'V', Some(severity)),
         (b'C', Some(error.state().0)),
         (b'M', Some(error.message())),
+        (b'D', error.detail()),
         (b'H', error.hint()),
+        (b'W', error.context()),
         (b'P', position.as_deref()),
     ];
     // A zero byte would end the field, and let the rest pass for another.

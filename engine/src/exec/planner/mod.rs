@@ -210,7 +210,11 @@ impl Planner<'_> {
                 (None, files) => {
                     let pruned = files.map(|files| {
                         files
-                            .pruned_by(conjunction(conjuncts.iter().take(32).cloned()))
+                            .pruned_by(
+                                conjunction(conjuncts.iter().take(32).cloned()),
+                                &self.settings,
+                                self.executor.resources.threads,
+                            )
                             .over(Vec::new())
                     });
                     Arc::new(

@@ -18,7 +18,7 @@ use crate::exec::operator::Operator;
 use crate::exec::round::RoundScanExec;
 use crate::exec::series::SeriesExec;
 use crate::plan::{Table, TableData};
-use crate::storage::{FilePartition, FileTable};
+use crate::storage::{FilePartition, Scannable};
 
 /// The rows assumed for one round of a recursive query.
 const WORKING_ROWS: f64 = 100.0;
@@ -56,28 +56,28 @@ impl Planner<'_> {
                 Arc::new(WorkTableExec::new(name.clone(), schema.clone(), Some(columns)).sql()?),
                 WORKING_ROWS,
             ),
-            TableData::Files(files) => self.file_scan(
-                name,
-                files,
-                files.partitions(&self.settings, self.executor.resources.threads),
-                &columns,
-            )?,
+            TableData::Files(files) => self.file_scan(name, files, None, &columns)?,
             TableData::Cached(read) => self.cached_scan(name, read, &columns)?,
         })
     }
 
+    /// Reads `only` these partitions, or else the whole table.
     fn file_scan(
         &self,
         name: &str,
-        files: &FileTable,
-        partitions: Vec<FilePartition>,
+        files: &Arc<dyn Scannable>,
+        only: Option<Vec<FilePartition>>,
         columns: &[usize],
     ) -> Result<Planned> {
+        let whole = only.is_none().then(|| files.clone());
+        let partitions = only.unwrap_or_else(|| {
+            files.partitions(&self.settings, self.executor.resources.threads, None)
+        });
         let rows: u64 = partitions.iter().flatten().map(|split| split.rows()).sum();
         let columns =
-            columns.iter().map(|&position| (position, files.columns[position].clone())).collect();
+            columns.iter().map(|&position| (position, files.columns()[position].clone())).collect();
         Ok(Planned::new(
-            FileScanExec::new(name, partitions, columns, self.executor.context.clone())
+            FileScanExec::new(name, partitions, whole, columns, self.executor.context.clone())
                 .over(Vec::new())?,
             rows as f64,
         ))
@@ -95,7 +95,7 @@ impl Planner<'_> {
             (Missing::Files(partitions), LogicalPlan::TableScan(scan))
                 if let TableData::Files(files) = &Table::of(scan)?.data =>
             {
-                let missing = self.file_scan(name, files, partitions.clone(), columns)?;
+                let missing = self.file_scan(name, files, Some(partitions.clone()), columns)?;
                 if contents.resident.partitions.is_empty() {
                     Ok(missing)
                 } else {

@@ -24,6 +24,7 @@ mod patterns;
 mod records;
 mod regex_syntax;
 mod resolve;
+mod sequences;
 mod sizes;
 mod strings;
 mod system;
@@ -206,6 +207,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         numeric_math::register,
         like::register,
         patterns::register,
+        sequences::register,
         sizes::register,
         strings::register,
         system::register,

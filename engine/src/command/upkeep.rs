@@ -1,0 +1,55 @@
+//! OPTIMIZE and VACUUM.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use firesteel_catalog::{Relation, Result, bail};
+
+use crate::connection::{Connection, Lock, Outcome};
+use crate::parse::{At, Name};
+use crate::postgres::names::Resolver;
+use crate::resources::blocking;
+use crate::write::compaction::Effort;
+
+fn managed_table(resolver: &Resolver, name: &Name) -> Result<Arc<Relation>> {
+    let found = resolver.require_relation(&name.parts).at(name.place)?;
+    if found.table().is_none() {
+        bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a table whose files Firesteel manages", found.name);
+    }
+    Ok(found.clone())
+}
+
+impl Connection {
+    pub(super) async fn optimize(&mut self, name: &Name) -> Result<Outcome> {
+        let table =
+            self.lock("OPTIMIZE", Lock::Write, |resolver| managed_table(resolver, name)).await?;
+        self.compact(table.oid, Effort::Full).await.and(Outcome::done("OPTIMIZE"))
+    }
+
+    /// With no names, vacuums the whole database.
+    pub(super) fn vacuum(
+        &mut self,
+        names: &[Name],
+        retention: Option<Duration>,
+    ) -> Result<Outcome> {
+        self.require_own_transaction("VACUUM")?;
+        self.require_writable("VACUUM")?;
+        let retention = retention.unwrap_or(self.context.settings().snapshot_retention);
+        let resolver = Resolver::new(&self.context);
+        let tables = names.iter().map(|name| managed_table(&resolver, name).map(Some));
+        let tables: Vec<_> =
+            tables.chain(names.is_empty().then_some(Ok(None))).collect::<Result<_>>()?;
+        let (mut snapshots, mut files, mut bytes) = (0, 0, 0);
+        for table in tables {
+            let own = blocking(|| self.engine.catalog.vacuum(table.as_deref(), retention))?;
+            (snapshots, files, bytes) =
+                (snapshots + own.snapshots, files + own.files, bytes + own.bytes);
+        }
+        if snapshots + files > 0 {
+            self.context.notice(format!(
+                "removed {snapshots} snapshots, and {files} files of {bytes} bytes"
+            ));
+        }
+        Outcome::done("VACUUM")
+    }
+}

@@ -1,0 +1,221 @@
+//! Writes a stream of rows as a table's files. Threads encode row groups side by side, and the
+//! groups are appended in their order, so the number of files does not depend on that of cores.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::compute::concat_batches;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use firesteel_catalog::{Catalog, DataFile, Error, Relation, Result};
+use futures::TryStreamExt;
+
+use super::ROW_GROUP_ROWS;
+use super::encoder::{Encoder, OpenFile, RowGroup, TARGET_FILE_BYTES, numbered};
+use super::routing::Router;
+use crate::error::{FromDataFusion, joined};
+use crate::exec::{Executor, sorted};
+
+const MAX_ROW_GROUP_BYTES: usize = 64 << 20;
+/// Rows that wait for their row group to fill may take this share of the memory limit.
+const BUFFER_SHARE: usize = 16;
+
+/// The bytes of `batch`'s own values, whatever larger buffers they lie in.
+pub fn logical_size(batch: &RecordBatch) -> usize {
+    let size = |values: &dyn Array| {
+        let text = values.as_string_view_opt().map(|own| own.total_buffer_bytes_used());
+        let bytes = text.or_else(|| Some(values.as_binary_view_opt()?.total_buffer_bytes_used()));
+        let other = || values.to_data().get_slice_memory_size().unwrap_or_default();
+        bytes.map_or_else(other, |bytes| bytes + values.len() * 16)
+    };
+    batch.columns().iter().map(|values| size(values)).sum()
+}
+
+/// Runs on the query threads. The files are on disk when this returns, and are deleted if they
+/// are dropped before a commit has them.
+///
+/// `batches` have the table's columns. If they have one more, rows that differ in it go to
+/// different files, of any size.
+pub async fn write_files(
+    table: Arc<Relation>,
+    mut batches: SendableRecordBatchStream,
+    catalog: Arc<Catalog>,
+    executor: Executor,
+) -> Result<Vec<Arc<DataFile>>> {
+    let keys = table.as_table()?.definition.layout.sort_by.iter();
+    let keys = keys.map(|key| Ok((table.position(key.column)?, key.is_descending)));
+    batches = sorted(batches, &keys.collect::<Result<Vec<_>>>()?, &executor)?;
+    let has_numbers = batches.schema().fields().len() > table.columns.len();
+    let resources = &executor.resources;
+    let mut writer = Writer {
+        encoder: Arc::new(Encoder::new(&table)?),
+        router: Router::new(table.clone(), has_numbers)?,
+        folder: table.as_table()?.definition.folder.clone(),
+        target_bytes: (!has_numbers).then_some(TARGET_FILE_BYTES),
+        threads: resources.threads,
+        budget: resources.memory_limit / BUFFER_SHARE,
+        memory: MemoryConsumer::new("writing files").register(&resources.pool),
+        catalog,
+        unrouted: Buffer::default(),
+        outputs: Vec::new(),
+        encoding: VecDeque::new(),
+        closing: VecDeque::new(),
+        written: Vec::new(),
+    };
+    while let Some(batch) = batches.try_next().await.sql()? {
+        writer.push(batch).await?;
+    }
+    writer.finish().await
+}
+
+#[derive(Default)]
+struct Buffer {
+    batches: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Buffer {
+    fn push(&mut self, batch: RecordBatch, memory: &MemoryReservation) -> Result<()> {
+        let bytes = logical_size(&batch);
+        (self.rows, self.bytes) = (self.rows + batch.num_rows(), self.bytes + bytes);
+        self.batches.push(batch);
+        memory.try_grow(bytes).sql()
+    }
+
+    fn is_full(&self, budget: usize) -> bool {
+        self.rows >= ROW_GROUP_ROWS || self.bytes >= MAX_ROW_GROUP_BYTES.min(budget)
+    }
+}
+
+#[derive(Default)]
+struct Output {
+    waiting: Buffer,
+    file: Option<OpenFile>,
+}
+
+struct Writer {
+    encoder: Arc<Encoder>,
+    router: Router,
+    catalog: Arc<Catalog>,
+    folder: String,
+    target_bytes: Option<u64>,
+    threads: usize,
+    budget: usize,
+    /// Of the rows that are not yet being encoded.
+    memory: MemoryReservation,
+    /// Rows are routed many at a time, so that each of many routes gets more than a few.
+    unrouted: Buffer,
+    /// One for each route.
+    outputs: Vec<Output>,
+    encoding: VecDeque<(usize, SpawnedTask<Result<RowGroup>>)>,
+    closing: VecDeque<SpawnedTask<Result<DataFile>>>,
+    written: Vec<Arc<DataFile>>,
+}
+
+impl Writer {
+    async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        if self.router.has_one_route() {
+            return self.add(0, batch).await;
+        }
+        self.unrouted.push(batch, &self.memory)?;
+        if self.unrouted.is_full(self.budget) { self.route().await } else { Ok(()) }
+    }
+
+    async fn route(&mut self) -> Result<()> {
+        let Buffer { batches, bytes, .. } = std::mem::take(&mut self.unrouted);
+        let Some(first) = batches.first() else { return Ok(()) };
+        let all = concat_batches(&first.schema(), &batches)?;
+        drop(batches);
+        self.memory.shrink(bytes);
+        for (route, batch) in self.router.split(&all, self.catalog.host())? {
+            // A few rows must not keep the text of all the others alive.
+            let columns = batch.columns().iter().map(crate::encoding::compact);
+            self.add(route, RecordBatch::try_new(batch.schema(), columns.collect::<Result<_>>()?)?)
+                .await?;
+        }
+        while self.memory.size() > self.budget
+            && let Some(fullest) =
+                (0..self.outputs.len()).max_by_key(|&at| self.outputs[at].waiting.bytes)
+        {
+            self.encode(fullest).await?;
+        }
+        Ok(())
+    }
+
+    async fn add(&mut self, route: usize, batch: RecordBatch) -> Result<()> {
+        self.outputs.resize_with(self.router.routes.len(), Output::default);
+        let waiting = &mut self.outputs[route].waiting;
+        waiting.push(batch, &self.memory)?;
+        if waiting.is_full(self.budget) { self.encode(route).await } else { Ok(()) }
+    }
+
+    async fn encode(&mut self, route: usize) -> Result<()> {
+        let Buffer { batches, bytes, .. } = std::mem::take(&mut self.outputs[route].waiting);
+        if batches.is_empty() {
+            return Ok(());
+        }
+        let (encoder, memory) = (self.encoder.clone(), self.memory.split(bytes));
+        let task = SpawnedTask::spawn(async move {
+            let _held = memory;
+            encoder.encode(&batches)
+        });
+        self.encoding.push_back((route, task));
+        self.append_all_but(self.threads).await
+    }
+
+    async fn append_all_but(&mut self, left: usize) -> Result<()> {
+        while self.encoding.len() > left
+            && let Some((route, task)) = self.encoding.pop_front()
+        {
+            let group = joined(task.join().await)?;
+            let mut file = self.outputs[route].file.take().map_or_else(|| self.open(route), Ok)?;
+            file.append(group)?;
+            match file.is_full(self.target_bytes) {
+                true => self.close(file).await?,
+                false => self.outputs[route].file = Some(file),
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&self, route: usize) -> Result<OpenFile> {
+        let folder = self.catalog.data_folder();
+        let folder = folder.ok_or_else(|| Error::internal("a database in memory has no files"))?;
+        let route = self.router.routes[route].clone();
+        OpenFile::new(folder.new_file(&self.folder, &route.folder)?, self.encoder.clone(), route)
+    }
+
+    /// Several files wait for the disk at once, while encoding goes on.
+    async fn close(&mut self, file: OpenFile) -> Result<()> {
+        const SYNCS_AT_ONCE: usize = 8;
+        self.closing.push_back(SpawnedTask::spawn_blocking(|| file.finish()));
+        self.collect_all_but(SYNCS_AT_ONCE).await
+    }
+
+    async fn collect_all_but(&mut self, left: usize) -> Result<()> {
+        while self.closing.len() > left
+            && let Some(task) = self.closing.pop_front()
+        {
+            self.written.push(numbered(joined(task.join().await)?, &self.catalog));
+        }
+        Ok(())
+    }
+
+    async fn finish(mut self) -> Result<Vec<Arc<DataFile>>> {
+        self.route().await?;
+        for route in 0..self.outputs.len() {
+            self.encode(route).await?;
+        }
+        self.append_all_but(0).await?;
+        for file in std::mem::take(&mut self.outputs).into_iter().filter_map(|output| output.file) {
+            self.close(file).await?;
+        }
+        self.collect_all_but(0).await.map(|()| self.written)
+    }
+}
