@@ -93,8 +93,8 @@ impl Engine {
             .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
             .max(1);
         let memory_limit = config.memory_limit.map_or_else(default_memory_limit, Ok)?;
-        let resources = Arc::new(Resources::new(memory_limit, threads)?);
         let _lock = config.data_dir.as_deref().map(lock).transpose()?;
+        let resources = Resources::new(memory_limit, threads, config.data_dir.as_deref())?;
         let folder = config.data_dir.map(|own| own.join("databases").join(DATABASE));
         let catalog = Catalog::open(folder.as_deref(), Box::new(EngineHost::new(&resources)?))?;
         let mut transaction = catalog.begin();

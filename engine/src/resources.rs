@@ -1,8 +1,9 @@
 //! The threads and the memory that all statements share.
 
 use std::fmt;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use datafusion::common::resources_datafusion_err;
 use datafusion::execution::TaskContext;
@@ -12,13 +13,16 @@ use datafusion::execution::memory_pool::{
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionConfig;
 use firesteel_catalog::{Result, error};
+use tempfile::TempDir;
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
+use crate::cache::Evictor;
 use crate::error::{DataFusionResult, FromDataFusion};
 
 /// Plans and expressions recurse as deep as statements nest. Pages that are never touched cost nothing.
 const STACK_BYTES: usize = 256 << 20;
 const CACHE_CONSUMER: &str = "the cache";
+const STORAGE_CONSUMER: &str = "the storage cache";
 
 pub struct Resources {
     pub threads: usize,
@@ -27,11 +31,23 @@ pub struct Resources {
     pub queries: Handle,
     runtime: Option<Runtime>,
     pub pool: Arc<dyn MemoryPool>,
+    accounts: Arc<Pool>,
+    pub evictor: Evictor,
+    /// Where cached partitions go on disk.
+    pub spill_folder: PathBuf,
+    /// That folder, if there is no data folder to have it in.
+    _scratch: Option<TempDir>,
     pub task_context: Arc<TaskContext>,
 }
 
 impl Resources {
-    pub fn new(memory_limit: usize, threads: usize) -> Result<Self> {
+    /// `data_dir` must be locked.
+    pub fn new(memory_limit: usize, threads: usize, data_dir: Option<&Path>) -> Result<Arc<Self>> {
+        let _scratch =
+            data_dir.is_none().then(|| TempDir::with_prefix("firesteel-")).transpose()?;
+        let parent = data_dir.or(_scratch.as_ref().map(TempDir::path)).unwrap_or(Path::new("."));
+        let spill_folder = parent.join("cache");
+        Evictor::clean(&spill_folder);
         let mut builder = Builder::new_multi_thread();
         builder
             .worker_threads(threads)
@@ -41,8 +57,13 @@ impl Resources {
         let runtime = builder
             .build()
             .map_err(|cause| error!(IO_ERROR, "could not start the query threads: {cause}"))?;
-        let pool: Arc<dyn MemoryPool> =
-            Arc::new(Pool { limit: memory_limit, used: 0.into(), cached: 0.into() });
+        let accounts = Arc::new(Pool {
+            limit: memory_limit,
+            used: 0.into(),
+            cached: 0.into(),
+            owner: OnceLock::new(),
+        });
+        let pool: Arc<dyn MemoryPool> = accounts.clone();
         let environment =
             RuntimeEnvBuilder::new().with_memory_pool(pool.clone()).build_arc().sql()?;
         // Each partition of a sort sets this much aside, which a small pool could not spare.
@@ -52,14 +73,39 @@ impl Resources {
         let config = config.with_sort_spill_reservation_bytes(for_merging);
         let task_context =
             Arc::new(TaskContext::default().with_session_config(config).with_runtime(environment));
-        Ok(Self {
+        let resources = Arc::new(Self {
             threads,
             memory_limit,
             queries: runtime.handle().clone(),
             runtime: Some(runtime),
             pool,
+            accounts,
+            evictor: Evictor::default(),
+            spill_folder,
+            _scratch,
             task_context,
-        })
+        });
+        resources.accounts.owner.get_or_init(|| Arc::downgrade(&resources));
+        Ok(resources)
+    }
+
+    /// The bytes that caches could take without evicting anything.
+    pub fn unused_cache_room(&self) -> usize {
+        let room = |(counter, limit): (&AtomicUsize, usize)| {
+            limit.saturating_sub(counter.load(Ordering::Relaxed))
+        };
+        self.accounts.counters(true).map(room).min().unwrap_or(0)
+    }
+
+    /// The bytes that an explicit cache could take, with or without evicting idle partitions.
+    pub fn cache_room(&self, by_evicting: bool) -> usize {
+        let idle = if by_evicting { self.evictor.idle_bytes() } else { 0 };
+        self.unused_cache_room() + self.evictor.storage.bytes() + idle
+    }
+
+    /// Growing this evicts nothing.
+    pub fn storage_reservation(&self) -> MemoryReservation {
+        MemoryConsumer::new(STORAGE_CONSUMER).register(&self.pool)
     }
 
     pub fn cache_reservation(&self) -> MemoryReservation {
@@ -88,24 +134,34 @@ pub fn default_memory_limit() -> Result<usize> {
     Ok(usize::try_from(total / 4 * 3).unwrap_or(usize::MAX))
 }
 
-/// The one pool. Caches may take three quarters of it, so that queries always have room.
+/// The one pool. What is cached and not being read gives way to anything that needs its room. What
+/// is being read cannot, so caches may take only three quarters.
 #[derive(Debug)]
 struct Pool {
     limit: usize,
     used: AtomicUsize,
     cached: AtomicUsize,
+    owner: OnceLock<Weak<Resources>>,
 }
 
 impl Pool {
-    fn counters(
-        &self,
-        reservation: &MemoryReservation,
-    ) -> impl Iterator<Item = (&AtomicUsize, usize)> {
-        let is_cache = reservation.consumer().name() == CACHE_CONSUMER;
+    /// By how much the counters would pass their limits with `bytes` more.
+    fn shortfall(&self, is_cache: bool, bytes: usize) -> usize {
+        let excess = |(counter, limit): (&AtomicUsize, usize)| {
+            counter.load(Ordering::Relaxed).saturating_add(bytes).saturating_sub(limit)
+        };
+        self.counters(is_cache).map(excess).max().unwrap_or(0)
+    }
+
+    fn counters(&self, is_cache: bool) -> impl Iterator<Item = (&AtomicUsize, usize)> {
         [(&self.used, self.limit)]
             .into_iter()
             .chain(is_cache.then_some((&self.cached, self.limit / 4 * 3)))
     }
+}
+
+fn is_cache(reservation: &MemoryReservation) -> bool {
+    matches!(reservation.consumer().name(), CACHE_CONSUMER | STORAGE_CONSUMER)
 }
 
 impl MemoryPool for Pool {
@@ -114,22 +170,26 @@ impl MemoryPool for Pool {
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.counters(reservation)
+        self.counters(is_cache(reservation))
             .for_each(|(counter, _)| _ = counter.fetch_add(bytes, Ordering::Relaxed));
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.counters(reservation)
+        self.counters(is_cache(reservation))
             .for_each(|(counter, _)| _ = counter.fetch_sub(bytes, Ordering::Relaxed));
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> DataFusionResult<()> {
         let bytes_or_limit = bytes.min(self.limit.saturating_add(1));
-        self.grow(reservation, bytes_or_limit);
-        if self
-            .counters(reservation)
-            .all(|(counter, limit)| counter.load(Ordering::Relaxed) <= limit)
+        let shortfall = || self.shortfall(is_cache(reservation), bytes_or_limit);
+        if shortfall() > 0
+            && reservation.consumer().name() != STORAGE_CONSUMER
+            && let Some(resources) = self.owner.get().and_then(Weak::upgrade)
         {
+            resources.evictor.make_room(&resources, shortfall);
+        }
+        self.grow(reservation, bytes_or_limit);
+        if self.shortfall(is_cache(reservation), 0) == 0 {
             return Ok(());
         }
         self.shrink(reservation, bytes_or_limit);

@@ -6,7 +6,7 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `query`, `set_operation`, `select`, `grouping`, `order`, `limit` | A query and its clauses |
-//! | `from`, `relation`, `table_function`, `hints` | What FROM names |
+//! | `from`, `relation`, `cached`, `table_function`, `hints` | What FROM names |
 //! | `scope`, `block` | What names mean, and what a SELECT collects while it is bound |
 //! | `expr`, `literal`, `operator`, `compare`, `conditional`, `function`, `arguments`, `record` | Scalar expressions |
 //! | `aggregate`, `collected`, `hypothetical`, `window` | Calls over many rows |
@@ -17,6 +17,7 @@
 mod aggregate;
 mod arguments;
 mod block;
+mod cached;
 mod collected;
 mod column_name;
 mod compare;
@@ -57,7 +58,7 @@ use query::Cte;
 use sqlparser::ast;
 use typed::{Named, Typed};
 
-use crate::cache::CacheRead;
+use crate::cache::Version;
 use crate::engine::Shared;
 use crate::parse::{MAX_DEPTH, too_deep};
 use crate::plan::build;
@@ -85,8 +86,6 @@ pub enum Parameters<'a> {
 pub struct BoundPlan {
     pub plan: LogicalPlan,
     pub columns: Vec<Column>,
-    /// Cached relations that it reads, those inside others first.
-    pub caches: Vec<Arc<CacheRead>>,
 }
 
 /// A query inside a statement. Its plan may have more columns than it shows.
@@ -109,9 +108,8 @@ pub struct Binder<'a> {
     pub references: BTreeMap<Vec<String>, Reference>,
     /// The views being expanded, outermost first.
     views: Vec<Arc<Relation>>,
-    /// A fingerprint of the contents of each source read so far.
-    versions: Vec<u64>,
-    caches: Vec<Arc<CacheRead>>,
+    /// What the relations that were bound so far depend on.
+    versions: Vec<Version>,
     /// The SELECTs around the expression being bound, outermost first.
     blocks: Vec<Block>,
     ctes: Vec<Cte>,
@@ -132,7 +130,6 @@ impl<'a> Binder<'a> {
             references: BTreeMap::new(),
             views: Vec::new(),
             versions: Vec::new(),
-            caches: Vec::new(),
             blocks: vec![Block::default()],
             ctes: Vec::new(),
             records: Default::default(),
@@ -170,7 +167,7 @@ impl<'a> Binder<'a> {
         } else {
             build::project(plan, expressions)?
         };
-        Ok(BoundPlan { plan, columns, caches: std::mem::take(&mut self.caches) })
+        Ok(BoundPlan { plan: self.served_from_caches(plan)?, columns })
     }
 
     fn next_serial(&mut self) -> usize {

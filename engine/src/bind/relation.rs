@@ -1,25 +1,25 @@
 //! What a name in FROM stands for: a WITH query, a table, a view, or the cached copy of one.
 
-use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::logical_expr::col;
 use firesteel_catalog::{
-    Column, ColumnId, Error, Reference, Relation, RelationKind, Result, Type, View, bail, error,
+    Base, Column, ColumnId, Error, Reference, Relation, RelationKind, Result, Type, View, bail,
+    error,
 };
 use sqlparser::ast::{Expr, TableAlias};
 
 use super::from::Source;
 use super::scope::Scope;
 use super::{Binder, Bound, BoundPlan, Named, Typed};
-use crate::cache::{CacheRead, Entry};
+use crate::cache::Version;
 use crate::parse::{At, Name, identifier, parse_query};
 use crate::plan::{Table, TableData, build};
 use crate::postgres::coercion::Coercion;
 use crate::postgres::value::collect;
 use crate::resources::blocking;
-use crate::storage::{FileTable, Scannable};
+use crate::storage::{FileTable, Scannable, fingerprint};
 
 /// `bound` is a reading of `relation`. The query sees the columns that `seen` had.
 fn source(
@@ -97,8 +97,9 @@ impl Binder<'_> {
             return Err(Error::unsupported("a version that is not a number"));
         };
         let old = blocking(|| self.engine.catalog.table_at(&current, version)).at(name.place)?;
-        self.note_version((old.oid, version));
-        let bound = self.scan_table(&old, name.last(), false)?;
+        let table = self.engine.managed(&old)?.as_of(version);
+        self.note_definition(table.identity());
+        let bound = self.scan_table(&old.name, name.last(), Arc::new(table))?;
         seen.columns = old.columns.clone();
         source(name, &old, &seen, bound, alias)
     }
@@ -134,59 +135,16 @@ impl Binder<'_> {
         self.finish(bound.plan, bound.columns)
     }
 
-    /// Plans reading `relation` through `entry`, which is then the last of the plan's caches.
-    pub fn bind_cached(
-        &mut self,
-        relation: &Arc<Relation>,
-        entry: Arc<Entry>,
-    ) -> Result<BoundPlan> {
-        let bound = self.read_cached(relation, &relation.name, entry)?;
-        self.finish(bound.plan, bound.columns)
-    }
-
-    fn read(&mut self, relation: &Arc<Relation>, qualifier: &str) -> Result<Bound> {
-        match self.engine.cache.entry(relation.oid) {
-            Some(entry) => self.read_cached(relation, qualifier, entry),
-            None => self.read_source(relation, qualifier),
-        }
-    }
-
-    fn read_cached(
+    pub(super) fn read_source(
         &mut self,
         relation: &Arc<Relation>,
         qualifier: &str,
-        entry: Arc<Entry>,
     ) -> Result<Bound> {
-        let first_version = self.versions.len();
-        if relation.view().is_some() {
-            self.note_version(self.context.settings().affecting_values());
-        }
-        let Bound { plan, columns, .. } =
-            self.read_source(relation, &format!("{qualifier}#source"))?;
-        let values = columns
-            .iter()
-            .zip(relation.columns.iter())
-            .map(|(column, own)| column.value.expr.clone().alias(&own.name));
-        let lineage =
-            if relation.view().is_some() { build::project(plan, values.collect())? } else { plan };
-        let schema = Arc::new(lineage.schema().as_arrow().clone());
-        let read =
-            Arc::new(CacheRead::new(entry, lineage, self.versions[first_version..].to_vec()));
-        self.caches.push(read.clone());
-        let table = Table { name: relation.name.clone(), schema, data: TableData::Cached(read) };
-        self.scan(table, qualifier, columns.iter().map(|column| (&column.name, column.value.ty)))
-    }
-
-    fn note_version(&mut self, version: impl Hash) {
-        self.versions.push(foldhash::quality::FixedState::default().hash_one(version));
-    }
-
-    fn read_source(&mut self, relation: &Arc<Relation>, qualifier: &str) -> Result<Bound> {
         let data = match &relation.kind {
             RelationKind::View(view) => return self.expand_view(relation, view),
             RelationKind::Table(_) => return self.read_table(relation, qualifier, false),
             RelationKind::Sequence(_) => {
-                self.note_version(rand::random::<u64>());
+                self.note_definition(rand::random::<u64>());
                 let (value, is_used) = self.engine.catalog.sequence_value(relation)?;
                 let values = vec![
                     collect([Some(value)])?,
@@ -208,7 +166,7 @@ impl Binder<'_> {
             }
             RelationKind::System => {
                 // These rows are made anew each time, so no cached copy is ever current.
-                self.note_version(rand::random::<u64>());
+                self.note_definition(rand::random::<u64>());
                 TableData::Batches(vec![crate::system::rows(relation, self.context, self.engine)?])
             }
         };
@@ -231,25 +189,13 @@ impl Binder<'_> {
             .with_hint("Use the REFRESH MATERIALIZED VIEW command."));
         }
         self.context.note_read(relation.oid);
-        self.note_version((relation.oid, table.rows.version()));
-        self.scan_table(relation, qualifier, with_row_ids)
-    }
-
-    fn scan_table(
-        &mut self,
-        relation: &Relation,
-        qualifier: &str,
-        with_row_ids: bool,
-    ) -> Result<Bound> {
-        let table = self.engine.managed(relation)?;
-        let table = if with_row_ids { table.with_row_ids() } else { table };
-        let data = match table.is_in_memory() {
-            true => TableData::Batches(
-                table.read(table.whole_request(self.context)).collect::<Result<_>>()?,
-            ),
-            false => TableData::Files(Arc::new(table.clone())),
-        };
-        self.scan_columns(&relation.name, qualifier, table.columns(), data)
+        let (rows, own) = (table.rows.version(), self.engine.managed(relation)?);
+        self.versions.push(Version { definition: own.identity(), rows, table: Some(relation.oid) });
+        self.scan_table(
+            &relation.name,
+            qualifier,
+            Arc::new(if with_row_ids { own.with_row_ids() } else { own }),
+        )
     }
 
     pub(super) fn scan_files(
@@ -258,13 +204,26 @@ impl Binder<'_> {
         qualifier: &str,
         table: FileTable,
     ) -> Result<Bound> {
-        self.note_version(table.version());
-        self.scan_columns(
-            name,
-            qualifier,
-            &table.columns.clone(),
-            TableData::Files(Arc::new(table)),
-        )
+        // Text is converted as it is read, and times then take the connection's zone.
+        let has_zone = table.columns.iter().any(|column| column.ty.base == Base::TimestampTz)
+            && table.has_conversions();
+        let zone =
+            has_zone.then(|| self.context.settings().get("TimeZone").map(str::to_owned).ok());
+        self.versions.push(Version {
+            definition: fingerprint((table.identity(), zone)),
+            rows: table.version(),
+            table: None,
+        });
+        self.scan_table(name, qualifier, Arc::new(table))
+    }
+
+    fn scan_table(
+        &mut self,
+        name: &str,
+        qualifier: &str,
+        table: Arc<dyn Scannable>,
+    ) -> Result<Bound> {
+        self.scan_columns(name, qualifier, table.columns(), TableData::Files(table.clone()))
     }
 
     pub(super) fn scan_columns(
@@ -299,7 +258,11 @@ impl Binder<'_> {
         if self.views.iter().any(|open| open.oid == relation.oid) {
             bail!(INVALID_RECURSION, "infinite recursion detected in view \"{}\"", relation.name);
         }
-        self.note_version((relation.oid, &view.sql));
+        self.note_definition((
+            relation.oid,
+            &view.sql,
+            view.references.values().map(|own| own.oid).collect::<Vec<_>>(),
+        ));
         let query = parse_query(&view.sql)?;
         // A view sees nothing of the query that uses it.
         let outside = (

@@ -1,65 +1,74 @@
-//! The tables and views that CACHE TABLE keeps in memory, for all connections.
+//! What CACHE TABLE keeps, for all connections, and the Parquet columns that are kept unasked.
 //!
-//! An entry's contents are tied to the versions of the sources that they came from. A statement
-//! that sees other versions fills the entry again before it reads it, so no answer is stale.
+//! An entry's partitions are tied to the versions of the sources that they came from. A statement
+//! binds the entry's definition under its own snapshot, and uses only what has those versions, so
+//! no answer is stale or another transaction's.
+//!
+//! | Module | Duty |
+//! |---|---|
+//! | `level` | The storage levels |
+//! | `slot`, `frozen` | One partition: filling it, and its compressed form in memory or on disk |
+//! | `read`, `narrow`, `wide` | A statement's use of an entry, by the kind of its lineage |
+//! | `matching`, `signature` | Serving the parts of a plan that equal an entry's |
+//! | `storage` | The storage cache |
+//! | `eviction` | Who gives way when memory is short |
 
-mod fill;
+mod eviction;
+mod frozen;
+mod level;
+pub mod matching;
+mod narrow;
+mod read;
+mod signature;
+mod slot;
+mod storage;
+mod wide;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
-use datafusion::logical_expr::LogicalPlan;
-use firesteel_catalog::{Error, Oid, Result, bail};
+pub use eviction::Evictor;
+use firesteel_catalog::{Oid, Snapshot};
+pub use level::{Form, Level};
 use parking_lot::Mutex;
+pub use read::{CacheRead, Reading, Urgency, Version, reads_in};
+pub use slot::{Held, Slot};
+pub use storage::StorageCache;
 
-use crate::encoding::EncodedTable;
-use crate::storage::FilePartition;
-
-pub const STORAGE_LEVEL: &str = "MEMORY_ONLY";
-const OTHER_LEVELS: &str = "NONE DISK_ONLY DISK_ONLY_2 DISK_ONLY_3 MEMORY_ONLY_2 MEMORY_ONLY_SER MEMORY_ONLY_SER_2 \
-    MEMORY_AND_DISK MEMORY_AND_DISK_2 MEMORY_AND_DISK_SER MEMORY_AND_DISK_SER_2 OFF_HEAP";
-
-pub fn check_storage_level(level: &str) -> Result<()> {
-    match level.to_ascii_uppercase() {
-        known if known == STORAGE_LEVEL => Ok(()),
-        known if OTHER_LEVELS.split(' ').any(|other| other == known) => {
-            Err(Error::unsupported(format_args!("the storage level {known}"))
-                .with_hint(format!("Use {STORAGE_LEVEL}.")))
-        }
-        _ => bail!(
-            INVALID_PARAMETER_VALUE,
-            "unknown storage level \"{level}\": the levels are {STORAGE_LEVEL} {OTHER_LEVELS}"
-        ),
-    }
-}
+use crate::engine::Shared;
+use crate::exec::Layout;
 
 #[derive(Default)]
 pub struct Cache {
     entries: Mutex<BTreeMap<Oid, Arc<Entry>>>,
 }
 
-#[derive(Default)]
 pub struct Entry {
+    pub level: Level,
+    /// What its lineage read when it was cached.
+    footprint: Mutex<Footprint>,
     contents: Mutex<Option<Arc<Contents>>>,
-    /// Held during a fill, so that statements that arrive together share one.
+    /// Held while a lineage is run whole, so that statements that arrive together share one run.
     filling: tokio::sync::Mutex<()>,
     hits: AtomicU64,
+    computed: AtomicU64,
 }
 
+#[derive(Clone, Default)]
+pub struct Footprint {
+    /// The identities of the tables that it scans.
+    pub tables: Vec<u64>,
+    /// Of the settings that its values may depend on. Absent if only its name reaches it.
+    pub settings: Option<u64>,
+    pub paths: Vec<std::path::PathBuf>,
+}
+
+/// The partitions for one state of the sources. Slots may be shared with an earlier state.
 pub struct Contents {
-    versions: Vec<u64>,
-    pub resident: EncodedTable,
-    pub missing: Missing,
-    /// Resident or not.
-    pub partitions: usize,
-}
-
-/// What did not fit in memory, and is read from its source each time.
-pub enum Missing {
-    Files(Vec<FilePartition>),
-    /// A query's partitions may differ from run to run, so it is kept whole or not at all.
-    Everything,
+    versions: Vec<Version>,
+    pub slots: Vec<Arc<Slot>>,
+    pub layout: Layout,
 }
 
 impl Cache {
@@ -71,7 +80,7 @@ impl Cache {
         self.entries.lock().insert(relation, entry);
     }
 
-    /// Memory is freed when the last statement that reads an entry ends.
+    /// Memory and files are freed when the last statement that reads an entry ends.
     pub fn retain(&self, keep: impl Fn(Oid) -> bool) {
         self.entries.lock().retain(|&relation, _| keep(relation));
     }
@@ -79,54 +88,53 @@ impl Cache {
     pub fn entries(&self) -> Vec<(Oid, Arc<Entry>)> {
         self.entries.lock().iter().map(|(&relation, entry)| (relation, entry.clone())).collect()
     }
+
+    /// Frees the partitions that a commit to `tables` has outdated.
+    pub fn forget_outdated(&self, tables: &[Oid], head: &Snapshot, engine: &Shared) {
+        for contents in self.entries().iter().filter_map(|(_, entry)| entry.contents()) {
+            for version in contents
+                .versions
+                .iter()
+                .filter(|own| own.table.is_some_and(|oid| tables.contains(&oid)))
+            {
+                narrow::empty_outdated(&contents, version, head, engine);
+            }
+        }
+    }
 }
 
 impl Entry {
+    pub fn new(level: Level) -> Arc<Self> {
+        Arc::new(Self {
+            level,
+            footprint: Mutex::default(),
+            contents: Mutex::default(),
+            filling: tokio::sync::Mutex::default(),
+            hits: 0.into(),
+            computed: 0.into(),
+        })
+    }
+
     pub fn contents(&self) -> Option<Arc<Contents>> {
         self.contents.lock().clone()
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        self.footprint.lock().clone()
+    }
+
+    /// It keeps its level, and fills again on its next use.
+    pub fn empty(&self) {
+        *self.contents.lock() = None;
     }
 
     /// The number of scans that it has served.
     pub fn hits(&self) -> u64 {
         self.hits.load(Ordering::Relaxed)
     }
-}
 
-impl Contents {
-    pub fn bytes(&self) -> usize {
-        self.resident.partitions.iter().map(|partition| partition.bytes()).sum()
-    }
-
-    pub fn is_complete(&self) -> bool {
-        self.resident.partitions.len() == self.partitions
-    }
-}
-
-/// One statement's use of an entry.
-pub struct CacheRead {
-    pub entry: Arc<Entry>,
-    /// How to compute the rows, with the sources as this statement sees them.
-    pub lineage: LogicalPlan,
-    versions: Vec<u64>,
-    contents: OnceLock<Arc<Contents>>,
-}
-
-impl CacheRead {
-    pub fn new(entry: Arc<Entry>, lineage: LogicalPlan, versions: Vec<u64>) -> Self {
-        Self { entry, lineage, versions, contents: OnceLock::new() }
-    }
-
-    /// The entry's contents, if they are current for this statement.
-    pub fn contents(&self) -> Option<&Arc<Contents>> {
-        if let Some(current) =
-            self.entry.contents().filter(|contents| contents.versions == self.versions)
-        {
-            self.contents.get_or_init(|| current);
-        }
-        self.contents.get()
-    }
-
-    pub fn count_hit(&self) {
-        self.entry.hits.fetch_add(1, Ordering::Relaxed);
+    /// The number of partitions that were computed from its lineage.
+    pub fn computed(&self) -> u64 {
+        self.computed.load(Ordering::Relaxed)
     }
 }

@@ -1,54 +1,89 @@
-//! CACHE TABLE and UNCACHE TABLE.
+//! CACHE TABLE, UNCACHE TABLE and REFRESH.
 
-use firesteel_catalog::{RelationKind, Result, bail};
+use std::sync::Arc;
 
-use crate::bind::{Binder, BoundPlan};
-use crate::cache::check_storage_level;
+use datafusion::logical_expr::LogicalPlan;
+use firesteel_catalog::{Relation, RelationKind, Result, bail};
+
+use crate::bind::Binder;
+use crate::cache::{Entry, Form, Level, Urgency};
 use crate::connection::{Connection, Outcome};
 use crate::exec::Executor;
-use crate::parse::{At, CreateView, Name, Statement};
+use crate::parse::{At, CacheTable, Name, Statement};
 use crate::postgres::names::Resolver;
+use crate::storage;
 
 impl Connection {
     pub(super) async fn cache(
         &mut self,
         statement: &Statement,
-        name: &Name,
-        level: Option<&str>,
-        view: Option<&CreateView>,
+        request: &CacheTable,
     ) -> Result<Outcome> {
-        level.map_or(Ok(()), check_storage_level)?;
-        let relation = match view {
-            Some(_) if name.parts.len() > 1 => bail!(
-                SYNTAX_ERROR,
-                "a cached query is a temporary view, so its name cannot have a schema"
-            ),
-            Some(view) => self.create_view(statement, view).await?,
-            None => {
-                Resolver::new(&self.context).require_relation(&name.parts).cloned().at(name.place)?
-            }
-        };
-        if let RelationKind::System = relation.kind {
-            bail!(
-                WRONG_OBJECT_TYPE,
-                "\"{}\" is a system table, which cannot be cached",
-                relation.name
-            );
+        let level = request
+            .level
+            .as_deref()
+            .map_or(Ok(self.context.settings().cache_level), Level::named)?;
+        let relation = self.relation_to_cache(statement, request).await?;
+        if level.copies > 1 {
+            self.context.notice(format!(
+                "{} asks for {} copies, but there is one machine, which keeps one",
+                level.name, level.copies
+            ));
         }
-        // The entry is published only once it is full, so a fill that fails leaves none.
-        let entry = self.engine.cache.entry(relation.oid).unwrap_or_default();
+        // A new entry is published only once it is full, so a fill that fails leaves none.
+        let entry = self.engine.cache.entry(relation.oid).filter(|entry| entry.level == level);
+        let entry = entry.unwrap_or_else(|| Entry::new(level));
+        let urgency = if request.is_lazy { Urgency::Never } else { Urgency::Asked };
         let (own_relation, own_entry) = (relation.clone(), entry.clone());
-        let bind = move |binder: &mut Binder| binder.bind_cached(&own_relation, own_entry);
-        let fill = async |bound: Result<BoundPlan>, executor: Executor| {
-            executor.fill(&bound?.caches).await
+        let bind = move |binder: &mut Binder| binder.bind_new_entry(&own_relation, own_entry);
+        let fill = async move |scan: Result<LogicalPlan>, executor: Executor| match level.form {
+            Form::Nothing => scan.map(drop),
+            _ => executor.prepare_caches(&scan?, urgency).await,
         };
         self.wait(self.spawn(&[], bind, fill)).await?;
-        if let Some(contents) = entry.contents().filter(|contents| !contents.is_complete()) {
-            let (resident, all) = (contents.resident.partitions.len(), contents.partitions);
-            self.context.notice(format!("{resident} of the {all} partitions of \"{}\" fit in memory; the rest are read from their source", relation.name));
+        if let Some(contents) = entry.contents().filter(|_| !request.is_lazy) {
+            let kept = contents.slots.iter().filter(|slot| slot.held().is_some()).count();
+            if kept < contents.slots.len() {
+                self.context.notice(format!(
+                    "there is room for {kept} of the {} partitions of \"{}\"; the rest are computed when they are read",
+                    contents.slots.len(),
+                    relation.name
+                ));
+            }
         }
         self.engine.cache.insert(relation.oid, entry);
         Outcome::done("CACHE TABLE")
+    }
+
+    async fn relation_to_cache(
+        &mut self,
+        statement: &Statement,
+        CacheTable { name, view, .. }: &CacheTable,
+    ) -> Result<Arc<Relation>> {
+        let found =
+            Resolver::new(&self.context).require_relation(&name.parts).cloned().at(name.place);
+        match (view, found) {
+            (Some(_), _) if name.parts.len() > 1 => {
+                bail!(
+                    SYNTAX_ERROR,
+                    "a cached query is a temporary view, so its name cannot have a schema"
+                )
+            }
+            (Some(_), Ok(taken)) => {
+                bail!(DUPLICATE_TABLE, "relation \"{}\" already exists", taken.name)
+            }
+            (Some(view), Err(_)) => self.create_view(statement, view).await,
+            (None, Ok(found))
+                if matches!(found.kind, RelationKind::System | RelationKind::Sequence(_)) =>
+            {
+                bail!(
+                    WRONG_OBJECT_TYPE,
+                    "\"{}\" changes by itself, and cannot be cached",
+                    found.name
+                )
+            }
+            (None, found) => found,
+        }
     }
 
     pub(super) fn uncache(&mut self, name: &Name, if_exists: bool) -> Result<Outcome> {
@@ -62,5 +97,34 @@ impl Connection {
             self.engine.cache.retain(|cached| cached != relation.oid);
         }
         Outcome::done("UNCACHE TABLE")
+    }
+
+    /// Empties the entries of the relation, and of the views that read it.
+    pub(super) fn refresh_table(&mut self, name: &Name) -> Result<Outcome> {
+        let resolver = Resolver::new(&self.context);
+        let relation = resolver.require_relation(&name.parts).at(name.place)?;
+        if let RelationKind::Files(source) = &relation.kind {
+            self.engine.files.forget(&source.location);
+        }
+        let affected = resolver.catalog.dependents(&[relation.oid]).into_iter().chain([relation]);
+        affected.filter_map(|own| self.engine.cache.entry(own.oid)).for_each(|entry| entry.empty());
+        Outcome::done("REFRESH TABLE")
+    }
+
+    /// Empties the entries that read files at, under or around `location`.
+    pub(super) fn refresh_path(&mut self, location: &str) -> Result<Outcome> {
+        let path = storage::locate(location)?;
+        self.engine.files.forget(&path);
+        for (_, entry) in self.engine.cache.entries() {
+            if entry
+                .footprint()
+                .paths
+                .iter()
+                .any(|own| own.starts_with(&path) || path.starts_with(own))
+            {
+                entry.empty();
+            }
+        }
+        Outcome::done("REFRESH")
     }
 }

@@ -7,6 +7,7 @@ use firesteel_catalog::{Column, Error, Result};
 use futures::TryStreamExt;
 
 use crate::bind::{Binder, BoundPlan, Parameter};
+use crate::cache::Urgency;
 use crate::connection::{Connection, Outcome, Rows, text_columns};
 use crate::error::FromDataFusion;
 use crate::exec::{Executor, explain};
@@ -33,10 +34,12 @@ impl Connection {
             parameters,
             bind,
             async move |bound: Result<BoundPlan>, executor: Executor| {
-                let plan = executor.fill_and_plan(bound?).await?;
+                let bound = bound?;
                 if !analyze {
-                    return Ok(explain::lines(&plan, false));
+                    executor.prepare_caches(&bound.plan, Urgency::Never).await?;
+                    return Ok(explain::lines(&executor.plan(bound.plan)?, false));
                 }
+                let plan = executor.fill_and_plan(bound).await?;
                 let planning = start.elapsed();
                 executor.stream(plan.clone())?.try_for_each(async |_| Ok(())).await.sql()?;
                 let times = [("Planning", planning), ("Execution", start.elapsed() - planning)];

@@ -43,9 +43,9 @@ impl Connection {
             Command::Drop { kind, names, if_exists, cascade } => {
                 self.drop_objects(*kind, names, *if_exists, *cascade)
             }
-            Command::Cache { name, level, view } => {
-                self.cache(statement, name, level.as_deref(), view.as_deref()).await
-            }
+            Command::Cache(request) => Box::pin(self.cache(statement, request)).await,
+            Command::RefreshTable(name) => self.refresh_table(name),
+            Command::RefreshPath(location) => self.refresh_path(location),
             Command::Uncache { name, if_exists } => self.uncache(name, *if_exists),
             Command::ClearCache => {
                 self.engine.cache.retain(|_| false);

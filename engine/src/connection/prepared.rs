@@ -85,7 +85,7 @@ impl Connection {
         }
         let (own, context) = (statement.clone(), self.context.clone());
         let describe = move |binder: &mut Binder| {
-            context.take_clock_was_read();
+            let clock_reads = context.clock_reads();
             binder.parameters = Parameters::Types(declared);
             let (write, bound) = match own.command() {
                 Command::Modify(modify) => {
@@ -96,10 +96,10 @@ impl Connection {
             let columns: Arc<[Column]> = bound.columns.into();
             let is_lasting = is_short
                 && !binder.needs_values
-                && !context.take_clock_was_read()
+                && context.clock_reads() == clock_reads
                 && context.settings().fast_paths;
             let plan = is_lasting
-                .then(|| ShortPlan::compile(&bound.plan))
+                .then(|| ShortPlan::compile(&bound.plan, &context))
                 .flatten()
                 .filter(|plan| !plan.reads_tables());
             let shown =

@@ -11,10 +11,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Connection, Rows};
 use crate::bind::{Binder, BoundPlan, Parameter, Parameters};
+use crate::cache::reads_in;
 use crate::error::{FromDataFusion, joined, panicked};
 use crate::exec::Executor;
 use crate::exec::short::ShortPlan;
 use crate::parse::{Action, Command, Name, Statement};
+use crate::postgres::context::Context;
 use crate::postgres::names::Resolver;
 
 /// Batches that may wait for the reader. With the channel full, the query pauses.
@@ -22,7 +24,8 @@ const BUFFERED_BATCHES: usize = 2;
 
 impl Connection {
     pub(crate) fn executor(&self) -> Executor {
-        Executor { resources: self.engine.resources.clone(), context: self.context.clone() }
+        let (resources, context) = (self.engine.resources.clone(), self.context.clone());
+        Executor { resources, uses_storage_cache: context.settings().storage_cache, context }
     }
 
     /// Binds on the query threads, and goes on there with what `then` makes of the result.
@@ -135,7 +138,7 @@ impl Connection {
                 Parameters::Values(parameters),
             ))?;
             if (keeps_order || self.context.settings().fast_paths)
-                && let Some(rows) = interpreted(&plan)?
+                && let Some(rows) = interpreted(&plan, &self.context)?
             {
                 return Ok((extra, rows));
             }
@@ -151,7 +154,7 @@ impl Connection {
                 let columns = bound.columns.clone().into();
                 if keeps_order
                     && !is_short
-                    && let Some(rows) = interpreted(&bound)?
+                    && let Some(rows) = interpreted(&bound, &executor.context)?
                 {
                     return Ok(((extra, columns, Some(rows)), None));
                 }
@@ -185,9 +188,9 @@ impl Connection {
 }
 
 /// The rows of a plan that is short.
-fn interpreted(bound: &BoundPlan) -> Result<Option<Rows>> {
-    let Some(short) = ShortPlan::compile(&bound.plan) else { return Ok(None) };
-    bound.caches.iter().for_each(|cache| cache.count_hit());
+fn interpreted(bound: &BoundPlan, context: &Context) -> Result<Option<Rows>> {
+    let Some(short) = ShortPlan::compile(&bound.plan, context) else { return Ok(None) };
+    reads_in(&bound.plan).iter().for_each(|cache| cache.count_hit());
     Ok(Some(Rows::ready(bound.columns.clone().into(), short.run(&[])?)))
 }
 

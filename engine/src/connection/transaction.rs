@@ -227,7 +227,15 @@ impl Connection {
         let Some(open) = self.transaction.take() else { return Ok(()) };
         let result = self.conclude(open.catalog, &open.conditions, commits);
         if commits {
-            open.edited.iter().for_each(|&table| self.engine.backlog.add(table));
+            let edited = Vec::from_iter(open.edited);
+            edited.iter().for_each(|&table| self.engine.backlog.add(table));
+            if !edited.is_empty() {
+                self.engine.cache.forget_outdated(
+                    &edited,
+                    &self.engine.catalog.snapshot(),
+                    &self.engine,
+                );
+            }
         }
         let lasting = if commits && result.is_ok() {
             self.context.settings_state()

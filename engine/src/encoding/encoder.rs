@@ -18,7 +18,8 @@ use hashbrown::HashMap;
 
 use super::text::TextEncoder;
 use super::{
-    CHUNK_ROWS, Chunk, ColumnStatistics, EncodedColumn, Packed, Partition, Rows, Values, integers,
+    CHUNK_ROWS, Chunk, ColumnStatistics, EncodedColumn, Memory, Packed, Partition, Rows, Values,
+    integers,
 };
 use crate::error::FromDataFusion;
 
@@ -53,7 +54,8 @@ impl PartitionEncoder {
         }
     }
 
-    pub fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
+    /// Gives whether the pool has room for all that it holds.
+    pub fn push(&mut self, mut batch: RecordBatch) -> Result<bool> {
         while batch.num_rows() > 0 {
             let taken = batch.num_rows().min(CHUNK_ROWS - self.pending_rows);
             self.pending.push(batch.slice(0, taken));
@@ -63,7 +65,8 @@ impl PartitionEncoder {
                 self.encode_pending()?;
             }
         }
-        Ok(())
+        let bytes = self.columns.iter().map(|column| column.bytes + column.dictionary_bytes);
+        Ok(self.memory.try_resize(bytes.sum()).is_ok())
     }
 
     fn encode_pending(&mut self) -> Result<()> {
@@ -74,33 +77,33 @@ impl PartitionEncoder {
         }
         self.pending.clear();
         self.chunk_rows.push(std::mem::take(&mut self.pending_rows));
-        self.memory
-            .try_resize(
-                self.columns.iter().map(|column| column.bytes + column.dictionary_bytes).sum(),
-            )
-            .sql()
+        Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Partition> {
+    /// Gives whether the pool has room for the partition too.
+    pub fn finish(mut self) -> Result<(Partition, bool)> {
         if self.pending_rows > 0 {
             self.encode_pending()?;
         }
-        let mut chunks: Vec<Chunk> =
-            self.chunk_rows.iter().map(|&rows| Chunk { rows, columns: Vec::new() }).collect();
+        let mut chunks: Vec<Chunk> = self
+            .chunk_rows
+            .iter()
+            .map(|&rows| Chunk { rows, columns: Vec::new(), live: None })
+            .collect();
         let (mut statistics, mut bytes) = (Vec::new(), 0);
         for mut encoder in self.columns {
             encoder.seal_dictionary();
             chunks
                 .iter_mut()
                 .zip(encoder.chunks)
-                .for_each(|(chunk, column)| chunk.columns.push(column));
-            statistics.push(encoder.statistics);
+                .for_each(|(chunk, column)| chunk.columns.push(Arc::new(column)));
+            statistics.push(Arc::new(encoder.statistics));
             bytes += encoder.bytes;
         }
         let rows = self.chunk_rows.iter().sum();
         let sample = sample(&chunks, rows, self.schema)?;
-        self.memory.try_resize(bytes + sample.get_array_memory_size()).sql()?;
-        Ok(Partition { chunks, rows, statistics, sample, memory: self.memory })
+        let fits = self.memory.try_resize(bytes + sample.get_array_memory_size()).is_ok();
+        Ok((Partition { chunks, rows, statistics, sample, memory: Memory::Own(self.memory) }, fits))
     }
 }
 

@@ -54,7 +54,12 @@ impl ColumnStatistics {
     }
 
     pub fn distinct_count<'a>(parts: impl Iterator<Item = &'a Self>) -> f64 {
-        let hashes: BTreeSet<u64> = parts.flat_map(|part| &part.smallest_hashes).copied().collect();
+        let mut all = Self::default();
+        for part in parts {
+            let limit = all.largest_kept;
+            part.smallest_hashes.range(..limit).for_each(|&hash| all.observe_hash(hash));
+        }
+        let hashes = all.smallest_hashes;
         match hashes.iter().nth(SKETCH_SIZE - 1) {
             Some(&hash) => (SKETCH_SIZE - 1) as f64 * (u64::MAX as f64 / hash as f64),
             None => hashes.len() as f64,

@@ -7,56 +7,61 @@ use arrow::datatypes::Schema;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::metrics::MetricBuilder;
-use firesteel_catalog::{Column, Result};
+use firesteel_catalog::Result;
 use itertools::Itertools;
 
-use super::Plan;
+use super::fused::CachedScanExec;
 use super::operator::{Operator, Produced, Run, source_stream};
-use crate::postgres::context::Context;
-use crate::postgres::settings::Settings;
+use super::{Executor, HashFunction, Layout, Plan};
 use crate::storage::{Batches, FilePartition, Request, Scannable};
 
 #[derive(Clone)]
 pub struct FileScanExec {
     name: String,
+    table: Arc<dyn Scannable>,
     partitions: Arc<[FilePartition]>,
-    /// Present if the partitions are all of a table, and so can be planned again.
-    table: Option<Arc<dyn Scannable>>,
     request: Request,
+    layout: Layout,
+    executor: Executor,
 }
 
 impl FileScanExec {
-    /// `columns` has each wanted column with its position in the table.
     pub fn new(
         name: &str,
-        partitions: Vec<FilePartition>,
-        table: Option<Arc<dyn Scannable>>,
-        columns: Vec<(usize, Column)>,
-        context: Arc<Context>,
+        table: Arc<dyn Scannable>,
+        columns: &[usize],
+        executor: Executor,
     ) -> Self {
-        Self {
-            name: name.to_owned(),
-            partitions: partitions.into(),
-            table,
-            request: Request::new(columns, context),
-        }
+        let request = Request::new(table.columns(), columns, executor.context.clone());
+        let partitions =
+            table.partitions(&executor.context.settings(), executor.resources.threads, None).into();
+        let keys = table.bucket_columns().map(|keys| (keys.to_vec(), HashFunction::Bucket));
+        let layout = Layout { keys, order: Vec::new() }.selected(columns);
+        Self { name: name.to_owned(), table, partitions, request, layout, executor }
     }
 
     /// Skips parts of files in which no row can satisfy `predicate`. Other rows still need testing.
-    pub fn pruned_by(
-        &self,
-        predicate: PhysicalExprRef,
-        settings: &Settings,
-        threads: usize,
-    ) -> Self {
-        let request = self.request.clone().with_predicate(predicate);
+    pub fn pruned_by(&self, predicate: PhysicalExprRef) -> Self {
+        let (request, Executor { context, resources, .. }) =
+            (self.request.clone().with_predicate(predicate), &self.executor);
         let partitions =
-            self.table.as_ref().map(|table| table.partitions(settings, threads, Some(&request)));
-        Self {
-            partitions: partitions.map_or(self.partitions.clone(), Into::into),
-            request,
-            ..self.clone()
-        }
+            self.table.partitions(&context.settings(), resources.threads, Some(&request)).into();
+        Self { partitions, request, ..self.clone() }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.partitions.iter().flatten().map(|split| split.rows()).sum()
+    }
+
+    /// The same scan of the storage cache, if that has all of it.
+    pub fn in_storage_cache(&self) -> Result<Option<CachedScanExec>> {
+        let Executor { resources, uses_storage_cache: true, .. } = &self.executor else {
+            return Ok(None);
+        };
+        let table = resources.evictor.storage.table(&self.partitions, &self.request, resources)?;
+        let all = (0..self.request.schema.fields().len()).collect_vec();
+        let name = format!("{} (storage cache)", self.name);
+        Ok(table.map(|table| CachedScanExec::new(&name, table, self.layout.clone(), &all)))
     }
 }
 
@@ -71,14 +76,14 @@ impl Operator for FileScanExec {
         self.partitions.len().max(1)
     }
 
+    fn layout(&self, _: &[Plan]) -> Layout {
+        self.layout.clone()
+    }
+
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "table={}, splits={}, columns=[{}]",
-            self.name,
-            self.partitions.iter().map(Vec::len).sum::<usize>(),
-            self.request.schema.fields().iter().map(|field| field.name()).format(", ")
-        )
+        let splits: usize = self.partitions.iter().map(Vec::len).sum();
+        let columns = self.request.schema.fields().iter().map(|field| field.name());
+        write!(f, "table={}, splits={splits}, columns=[{}]", self.name, columns.format(", "))
     }
 
     fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -86,15 +91,20 @@ impl Operator for FileScanExec {
             self.partitions.get(run.partition).cloned().unwrap_or_default().into_iter();
         let skipped = MetricBuilder::new(run.metrics).counter("row_groups_skipped", run.partition);
         let (request, mut open): (_, Option<Batches>) = (self.request.clone(), None);
+        let Executor { resources, uses_storage_cache, .. } = self.executor.clone();
         Ok(source_stream(&run, move || {
             if let Some(batch) = open.as_mut().and_then(Iterator::next) {
                 return Ok(Some(batch?).into());
             }
-            open = splits
-                .next()
-                .map(|split| split.read(&request, &|count| skipped.add(count)))
-                .transpose()?;
-            Ok(if open.is_some() { Produced::Batches(Vec::new()) } else { Produced::End })
+            let Some(split) = splits.next() else { return Ok(Produced::End) };
+            let note = &|count| skipped.add(count);
+            open = Some(match uses_storage_cache {
+                true => {
+                    resources.evictor.storage.read(split.as_ref(), &request, &resources, note)?
+                }
+                false => split.read(&request, note)?,
+            });
+            Ok(Produced::Batches(Vec::new()))
         }))
     }
 }

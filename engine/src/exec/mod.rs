@@ -4,17 +4,20 @@
 //! |---|---|
 //! | `planner` | Logical plan to physical plan, with every exchange placed explicitly |
 //! | `fused` | The tuned path over cached tables |
-//! | `file_scan`, `series`, `memory_scan` | The other sources |
+//! | `file_scan`, `cache_read`, `series`, `memory_scan` | The other sources |
 //! | `coalesce`, `numbering`, `shared` | What hints and shared subplans need |
 //! | `expression`, `logical` | Scalar expressions, and AND and OR that never raise needlessly |
+//! | `layout` | How rows are partitioned and ordered |
 //! | `sort` | Sorts the rows that a write takes in |
 //! | `short` | Runs a short statement without any of the above |
 
+mod cache_read;
 mod coalesce;
 pub mod explain;
 mod expression;
 mod file_scan;
 mod fused;
+mod layout;
 mod logical;
 mod memory_scan;
 mod numbering;
@@ -33,11 +36,14 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 pub use expression::{compile, evaluate_constant};
 use firesteel_catalog::Result;
+pub use layout::{HashFunction, Layout};
+pub use operator::yielding;
 pub use sort::sorted;
 
 use crate::bind::BoundPlan;
-use crate::cache::CacheRead;
+use crate::cache::Urgency;
 use crate::error::FromDataFusion;
+use crate::plan::inspect::may_stop_early;
 use crate::postgres::context::Context;
 use crate::resources::Resources;
 
@@ -52,23 +58,23 @@ const ROWS_BEFORE_MAP_SIDE: &str = "rows_before_map_side";
 pub struct Executor {
     pub resources: Arc<Resources>,
     pub context: Arc<Context>,
+    pub uses_storage_cache: bool,
 }
 
 impl Executor {
-    /// Every cache that `plan` reads must be filled.
+    /// The caches that `plan` reads must be prepared.
     pub fn plan(&self, plan: LogicalPlan) -> Result<Plan> {
         planner::plan(plan, self)
     }
 
-    pub async fn fill(&self, caches: &[Arc<CacheRead>]) -> Result<()> {
-        for cache in caches {
-            cache.ensure_filled(self).await?;
-        }
-        Ok(())
+    /// For rows that are about to be kept anyway.
+    pub fn bypassing_storage_cache(&self) -> Self {
+        Self { uses_storage_cache: false, ..self.clone() }
     }
 
     pub async fn fill_and_plan(&self, bound: BoundPlan) -> Result<Plan> {
-        self.fill(&bound.caches).await?;
+        let urgency = if may_stop_early(&bound.plan) { Urgency::OnUse } else { Urgency::First };
+        self.prepare_caches(&bound.plan, urgency).await?;
         self.plan(bound.plan)
     }
 

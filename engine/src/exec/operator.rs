@@ -9,7 +9,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -19,8 +19,9 @@ use datafusion::physical_plan::{
 use firesteel_catalog::Result;
 use futures::{Stream, TryStreamExt};
 
-use super::Plan;
+use super::{Layout, Plan};
 use crate::error::{DataFusionResult, IntoDataFusion};
+use crate::storage::Batches;
 
 /// How long a source may keep its thread before other queries, and cancellation, get a turn.
 const TIME_SLICE: Duration = Duration::from_millis(2);
@@ -56,6 +57,11 @@ pub trait Operator: Clone + Send + Sync + 'static {
         inputs.first().map_or(1, |input| input.output_partitioning().partition_count())
     }
 
+    /// How its output is partitioned and ordered.
+    fn layout(&self, _inputs: &[Plan]) -> Layout {
+        Layout::default()
+    }
+
     /// The details that EXPLAIN shows after the name.
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result;
 
@@ -67,8 +73,11 @@ pub trait Operator: Clone + Send + Sync + 'static {
     }
 
     fn over(self, inputs: Vec<Plan>) -> Result<Plan> {
-        let equivalences = EquivalenceProperties::new(Arc::new(self.schema(&inputs)?));
-        let partitioning = Partitioning::UnknownPartitioning(self.partitions(&inputs));
+        let schema = Arc::new(self.schema(&inputs)?);
+        let (partitioning, order) =
+            self.layout(&inputs).properties(&schema, self.partitions(&inputs));
+        let mut equivalences = EquivalenceProperties::new(schema);
+        equivalences.add_ordering(order);
         let properties = PlanProperties::new(
             equivalences,
             partitioning,
@@ -163,6 +172,14 @@ impl From<Option<RecordBatch>> for Produced {
     fn from(batch: Option<RecordBatch>) -> Self {
         batch.map_or(Self::End, |batch| Self::Batches(vec![batch]))
     }
+}
+
+/// A stream of `batches` that lets other tasks run between them.
+pub fn yielding(batches: Batches) -> impl Stream<Item = DataFusionResult<RecordBatch>> + Send {
+    futures::stream::unfold(batches, async |mut batches| {
+        tokio::task::yield_now().await;
+        Some((batches.next()?.into_datafusion(), batches))
+    })
 }
 
 /// A stream that calls `step` only when its reader wants rows, so that a LIMIT stops it.

@@ -20,6 +20,7 @@ use crate::bind::Parameter;
 use crate::error::FromDataFusion;
 use crate::plan::inspect::{contains, each_expression, replace, walk};
 use crate::plan::{Table, TableData};
+use crate::postgres::context::Context;
 
 /// A statement is short only if it reads at most this many rows of a table in memory...
 const MAX_ROWS: usize = 1 << 16;
@@ -49,11 +50,11 @@ fn is_sleep(expr: &Expr) -> bool {
 
 impl ShortPlan {
     /// Gives nothing if `plan` is not short.
-    pub fn compile(plan: &LogicalPlan) -> Option<Self> {
-        Self::translate(plan).filter(Self::is_cheap)
+    pub fn compile(plan: &LogicalPlan, context: &Context) -> Option<Self> {
+        Self::translate(plan, context.statement_number()).filter(Self::is_cheap)
     }
 
-    fn translate(plan: &LogicalPlan) -> Option<Self> {
+    fn translate(plan: &LogicalPlan, statement: u64) -> Option<Self> {
         let mut may_wait = false;
         each_expression(plan, |expr| may_wait |= contains(expr, is_sleep));
         Some(match plan {
@@ -61,12 +62,15 @@ impl ShortPlan {
             LogicalPlan::EmptyRelation(empty) if empty.produce_one_row => Self::OneRow,
             LogicalPlan::TableScan(scan) => match Table::of(scan).ok()? {
                 Table { data: TableData::Batches(batches), .. } => Self::Batches(batches.clone()),
+                Table { data: TableData::Files(table), .. } => {
+                    Self::Batches(table.in_memory(MAX_ROWS)?.ok()?)
+                }
                 Table { data: TableData::Cached(read), name, schema } => {
-                    let table =
-                        read.contents().filter(|contents| contents.is_complete())?.resident.clone();
+                    let table = read.hold_if_resident(statement)?;
                     Self::Cached(CachedScanExec::new(
                         name,
                         table,
+                        Default::default(),
                         &(0..schema.fields().len()).collect_vec(),
                     ))
                 }
@@ -74,21 +78,25 @@ impl ShortPlan {
             },
             LogicalPlan::Filter(filter) => {
                 let conjuncts = compile_conjuncts(&filter.predicate, filter.input.schema()).ok()?;
-                match Self::translate(&filter.input)? {
+                match Self::translate(&filter.input, statement)? {
                     Self::Cached(scan) => Self::Cached(scan.filtered(&conjuncts)?),
                     input => Self::Filter(Box::new(input), all_true(conjuncts)),
                 }
             }
             LogicalPlan::Projection(projection) => {
-                Self::project(Self::translate(&projection.input)?, projection)?
+                Self::project(Self::translate(&projection.input, statement)?, projection)?
             }
             LogicalPlan::Union(union) => Self::Union(
-                union.inputs.iter().map(|input| Self::translate(input)).collect::<Option<_>>()?,
+                union
+                    .inputs
+                    .iter()
+                    .map(|input| Self::translate(input, statement))
+                    .collect::<Option<_>>()?,
             ),
             LogicalPlan::Limit(limit) => {
                 match (limit.get_skip_type().ok()?, limit.get_fetch_type().ok()?) {
                     (SkipType::Literal(0), FetchType::Literal(Some(fetch @ 1..))) => {
-                        Self::Limit(Box::new(Self::translate(&limit.input)?), fetch)
+                        Self::Limit(Box::new(Self::translate(&limit.input, statement)?), fetch)
                     }
                     _ => return None,
                 }

@@ -28,16 +28,14 @@ pub enum Command {
         if_exists: bool,
         cascade: bool,
     },
-    Cache {
-        name: Name,
-        level: Option<String>,
-        view: Option<Box<CreateView>>,
-    },
+    Cache(Box<CacheTable>),
     Uncache {
         name: Name,
         if_exists: bool,
     },
     ClearCache,
+    RefreshTable(Name),
+    RefreshPath(String),
     Optimize(Name),
     /// With no names, the whole database. With no retention, the setting's.
     Vacuum {
@@ -90,7 +88,8 @@ impl Command {
     pub fn query(&self) -> Option<&Query> {
         match self {
             Self::Query(query) | Self::Explain { query, .. } => Some(query),
-            Self::CreateView(view) | Self::Cache { view: Some(view), .. } => Some(&view.query),
+            Self::CreateView(view) => Some(&view.query),
+            Self::Cache(table) => table.view.as_ref().map(|view| view.query.as_ref()),
             Self::CreateTable(table)
                 if let TableContents::Query { query, .. } = &table.contents =>
             {
@@ -131,6 +130,13 @@ pub enum TableContents {
         location: String,
         options: BTreeMap<String, String>,
     },
+}
+
+pub struct CacheTable {
+    pub name: Name,
+    pub is_lazy: bool,
+    pub level: Option<String>,
+    pub view: Option<CreateView>,
 }
 
 pub struct CreateView {

@@ -1,5 +1,6 @@
 //! The grammar of statements that neither query nor change rows, on sqlparser's tokens.
 
+mod cache;
 mod table;
 mod upkeep;
 
@@ -125,23 +126,20 @@ impl Grammar<'_, '_> {
         if matches!(first.as_str(), "insert" | "update" | "delete" | "merge") {
             return modify::from_statement(self.parser.parse_statement().syntax()?, None);
         }
+        if let Some(command) = self.caching()? {
+            return Ok(command);
+        }
         if let Some(command) = self.upkeep()? {
             return Ok(command);
         }
         if let Some(command) = self.transaction()? {
             return Ok(Command::Transaction(command));
         }
-        let phrases =
-            ["create", "drop", "cache", "uncache table", "clear cache", "explain", "set", "reset"];
+        let phrases = ["create", "drop", "explain", "set", "reset"];
         let more = ["show", "prepare", "execute", "deallocate", "discard all", "unlisten"];
         match phrases.into_iter().chain(more).find(|phrase| self.accept(phrase)) {
             Some("create") => self.create(),
             Some("drop") => self.drop(),
-            Some("cache") => self.cache(),
-            Some("uncache table") => {
-                Ok(Command::Uncache { if_exists: self.accept("if exists"), name: self.name()? })
-            }
-            Some("clear cache") => Ok(Command::ClearCache),
             Some("explain") => self.explain(),
             Some("set") => self.set(),
             Some("reset") if self.accept("all") => Ok(Command::ResetAll),
@@ -339,23 +337,6 @@ impl Grammar<'_, '_> {
         let (if_exists, names) = (self.accept("if exists"), self.list(Self::name)?);
         let cascade = !self.accept("restrict") && self.accept("cascade");
         Ok(Command::Drop { kind, names, if_exists, cascade })
-    }
-
-    fn cache(&mut self) -> Result<Command> {
-        self.refuse("lazy", "caching")?;
-        let name = self.expect("table").and_then(|()| self.name())?;
-        let mut level = None;
-        if self.accept("options") {
-            for (key, value) in self.bracketed(Self::option)? {
-                if key != "storagelevel" {
-                    return Err(Error::unsupported(format_args!("the cache option \"{key}\"")));
-                }
-                level = Some(value);
-            }
-        }
-        let has_query = self.accept("as") || !self.is_at_end();
-        let view = if has_query { Some(Box::new(self.view(name.clone())?)) } else { None };
-        Ok(Command::Cache { name, level, view })
     }
 
     fn explain(&mut self) -> Result<Command> {

@@ -30,6 +30,12 @@ pub fn project(input: LogicalPlan, expressions: Vec<Expr>) -> Result<LogicalPlan
     Projection::try_new(expressions, Arc::new(input)).map(LogicalPlan::Projection).sql()
 }
 
+/// The columns of `input` at these positions.
+pub fn select(input: LogicalPlan, positions: &[usize]) -> Result<LogicalPlan> {
+    let all = columns(&input);
+    project(input, positions.iter().map(|&position| all[position].clone()).collect())
+}
+
 /// Adds columns to those of `input`.
 pub fn extend(
     input: LogicalPlan,

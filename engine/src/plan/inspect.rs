@@ -1,10 +1,13 @@
 //! Questions about plans and expressions.
 
+use std::collections::HashSet;
+
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use firesteel_catalog::Result;
 
+use super::{Marker, MarkerNode, Table, TableData};
 use crate::error::FromDataFusion;
 
 /// Calls `visit` on `expr` and everything in it.
@@ -56,7 +59,12 @@ pub fn may_vary(plan: &LogicalPlan) -> bool {
     let mut varies = matches!(plan, LogicalPlan::Limit(_) | LogicalPlan::Window(_))
         || matches!(plan, LogicalPlan::Aggregate(aggregate) if !aggregate.aggr_expr.is_empty());
     each_expression(plan, |expr| varies |= expr.is_volatile());
-    varies || plan.inputs().into_iter().any(may_vary)
+    match (MarkerNode::of(plan), Table::scanned_by(plan).map(|table| &table.data)) {
+        (Some(MarkerNode { marker: Marker::PartitionId(_), .. }), _) => true,
+        (Some(marker), _) => varies || may_vary(&marker.input),
+        (_, Some(TableData::Cached(read))) => may_vary(&read.lineage),
+        _ => varies || plan.inputs().into_iter().any(may_vary),
+    }
 }
 
 /// Replaces each outermost part of `expr` for which `replacement` gives something.
@@ -87,4 +95,32 @@ pub fn is_trivial(expr: &Expr) -> bool {
 /// Whether `expr` refers to a column, of its own query or of an enclosing one.
 pub fn reads_rows(expr: &Expr) -> bool {
     contains(expr, |part| matches!(part, Expr::Column(_) | Expr::OuterReferenceColumn(..)))
+}
+
+/// Like [`walk_plan`], but also through each shared subplan, once.
+pub fn walk_with_shared<'a>(plan: &'a LogicalPlan, visit: &mut dyn FnMut(&'a LogicalPlan)) {
+    let (mut pending, mut seen) = (vec![plan], HashSet::new());
+    while let Some(root) = pending.pop() {
+        walk_plan(root, &mut |node| {
+            visit(node);
+            if let Some(MarkerNode { marker: Marker::Shared(number), input, .. }) =
+                MarkerNode::of(node)
+            {
+                pending.extend(seen.insert(*number).then_some(input.as_ref()));
+            }
+        });
+    }
+}
+
+/// Whether a LIMIT may end `plan` before it has read all its input.
+pub fn may_stop_early(plan: &LogicalPlan) -> bool {
+    let (mut plan, mut is_limited) = (plan, false);
+    loop {
+        match plan {
+            LogicalPlan::Limit(limit) => (plan, is_limited) = (&limit.input, true),
+            LogicalPlan::Projection(projection) => plan = &projection.input,
+            LogicalPlan::Filter(filter) => plan = &filter.input,
+            _ => return is_limited && matches!(plan, LogicalPlan::TableScan(_)),
+        }
+    }
 }

@@ -28,7 +28,7 @@ pub enum TableData {
 }
 
 /// `generate_series` over constant integers, which is streamed and so has no bound on its length.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct Series {
     pub first: i64,
     pub step: i64,
@@ -47,6 +47,10 @@ impl Table {
     pub fn working(plan: &LogicalPlan) -> Option<&Self> {
         let LogicalPlan::TableScan(scan) = plan else { return None };
         Self::of(scan).ok().filter(|table| matches!(table.data, TableData::Working))
+    }
+
+    pub fn scanned_by(plan: &LogicalPlan) -> Option<&Self> {
+        if let LogicalPlan::TableScan(scan) = plan { Self::of(scan).ok() } else { None }
     }
 
     pub fn of(scan: &TableScan) -> Result<&Self> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use firesteel_catalog::{Oid, Result, Snapshot, SqlState};
 use parking_lot::Mutex;
@@ -53,7 +53,8 @@ pub struct Context {
     catalog: Mutex<Arc<Snapshot>>,
     transaction_start: AtomicI64,
     statement_start: AtomicI64,
-    clock_was_read: AtomicBool,
+    statement_number: AtomicU64,
+    clock_reads: AtomicU64,
     notices: Mutex<Vec<Notice>>,
 }
 
@@ -69,7 +70,8 @@ impl Context {
             catalog: Mutex::default(),
             transaction_start: TimestampTz::now().0.into(),
             statement_start: TimestampTz::now().0.into(),
-            clock_was_read: false.into(),
+            statement_number: 0.into(),
+            clock_reads: 0.into(),
             notices: Mutex::default(),
         }
     }
@@ -124,6 +126,8 @@ impl Context {
     }
 
     pub(crate) fn start_statement(&self, starts_transaction: bool) {
+        static STATEMENTS: AtomicU64 = AtomicU64::new(1);
+        self.statement_number.store(STATEMENTS.fetch_add(1, Relaxed), Relaxed);
         let now = TimestampTz::now().0;
         self.statement_start.store(now, Relaxed);
         if starts_transaction {
@@ -132,19 +136,30 @@ impl Context {
     }
 
     pub(crate) fn transaction_start(&self) -> TimestampTz {
-        self.clock_was_read.store(true, Relaxed);
+        self.clock_reads.fetch_add(1, Relaxed);
         TimestampTz(self.transaction_start.load(Relaxed))
     }
 
     pub(crate) fn statement_start(&self) -> TimestampTz {
-        self.clock_was_read.store(true, Relaxed);
+        self.clock_reads.fetch_add(1, Relaxed);
         TimestampTz(self.statement_start.load(Relaxed))
     }
 
-    /// Whether the clock was read since the last call. A plan that was bound meanwhile may hold
-    /// the time as a constant, and must not be used again.
-    pub(crate) fn take_clock_was_read(&self) -> bool {
-        self.clock_was_read.swap(false, Relaxed)
+    /// Rises with each statement of any connection.
+    pub(crate) fn statement_number(&self) -> u64 {
+        self.statement_number.load(Relaxed)
+    }
+
+    /// If this changes while a plan is bound, the plan may hold the time as a constant.
+    pub(crate) fn clock_reads(&self) -> u64 {
+        self.clock_reads.load(Relaxed)
+    }
+
+    /// Runs `work`, and drops the notices that it gives.
+    pub(crate) fn silently<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (earlier, result) = (self.take_notices(), work());
+        *self.notices.lock() = earlier;
+        result
     }
 
     pub(crate) fn notice(&self, message: impl Into<String>) {

@@ -11,6 +11,7 @@ use super::datetime::Zone;
 use super::datetime::output::write_offset;
 use super::input::parse_bool;
 use super::names::split_identifiers;
+use crate::cache::Level;
 
 /// The most partitions that a hint or a setting may ask for.
 pub const MAX_PARTITIONS: usize = 10_000;
@@ -33,6 +34,8 @@ pub struct Settings {
     pub extra_float_digits: i32,
     pub statement_timeout: Option<Duration>,
     pub fast_paths: bool,
+    pub storage_cache: bool,
+    pub cache_level: Level,
     pub shuffle_partitions: usize,
     pub max_partition_bytes: u64,
     pub lock_timeout: Option<Duration>,
@@ -92,6 +95,7 @@ pub const DEFINITIONS: &[Definition] = &[
     quiet("extra_float_digits", "1", Free(assign_float_digits)),
     quiet("firesteel.fast_paths", "on", Free(assign_fast_paths)),
     quiet("firesteel.snapshot_retention", "7d", Free(assign_retention)),
+    quiet("firesteel.storage_cache", "on", Free(assign_storage_cache)),
     quiet("idle_in_transaction_session_timeout", "0", Fixed(&["0"])),
     reported("in_hot_standby", "off", ReadOnly),
     reported("integer_datetimes", "on", ReadOnly),
@@ -107,6 +111,7 @@ pub const DEFINITIONS: &[Definition] = &[
     reported("server_version", SERVER_VERSION, ReadOnly),
     quiet("server_version_num", "160000", ReadOnly),
     reported("session_authorization", "", ReadOnly),
+    quiet("spark.sql.defaultCacheStorageLevel", Level::DEFAULT.name, Free(assign_cache_level)),
     quiet("spark.sql.files.maxPartitionBytes", "128MB", Free(assign_partition_bytes)),
     quiet("spark.sql.shuffle.partitions", "1", Free(assign_shuffle_partitions)),
     reported("standard_conforming_strings", "on", Fixed(ON)),
@@ -150,6 +155,8 @@ impl Settings {
             extra_float_digits: 0,
             statement_timeout: None,
             fast_paths: false,
+            storage_cache: false,
+            cache_level: Level::DEFAULT,
             shuffle_partitions: 0,
             max_partition_bytes: 0,
             lock_timeout: None,
@@ -329,6 +336,16 @@ fn assign_timeout(settings: &mut Settings, value: &str) -> Result<String> {
     let (time, shown) = duration(value, i32::MAX.into())?;
     settings.statement_timeout = Some(time).filter(|time| !time.is_zero());
     Ok(shown)
+}
+
+fn assign_storage_cache(settings: &mut Settings, value: &str) -> Result<String> {
+    settings.storage_cache = parse_bool(value)?;
+    Ok(on_or_off(settings.storage_cache))
+}
+
+fn assign_cache_level(settings: &mut Settings, value: &str) -> Result<String> {
+    settings.cache_level = Level::named(value)?;
+    Ok(settings.cache_level.name.to_owned())
 }
 
 fn assign_lock_timeout(settings: &mut Settings, value: &str) -> Result<String> {

@@ -19,6 +19,20 @@ pub struct FileVersion {
     pub path: PathBuf,
     bytes: u64,
     modified: Option<SystemTime>,
+    /// A program can set a file's time back, but not these.
+    inode_and_change: (u64, i64, i64),
+    pub refreshes: u64,
+}
+
+#[cfg(unix)]
+fn inode_and_change(metadata: &std::fs::Metadata) -> (u64, i64, i64) {
+    use std::os::unix::fs::MetadataExt;
+    (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+}
+
+#[cfg(not(unix))]
+fn inode_and_change(_: &std::fs::Metadata) -> (u64, i64, i64) {
+    Default::default()
 }
 
 pub struct ListedFile {
@@ -133,6 +147,8 @@ pub fn list(source: &FileSource) -> Result<Vec<ListedFile>> {
                     version: FileVersion {
                         bytes: metadata.len(),
                         modified: metadata.modified().ok(),
+                        inode_and_change: inode_and_change(&metadata),
+                        refreshes: 0,
                         path,
                     },
                     folder_values,

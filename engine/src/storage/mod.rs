@@ -25,14 +25,17 @@ mod scan;
 mod table;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use firesteel_catalog::{Column, Error, FileFormat, FileSource, Result, bail};
 use listing::FileVersion;
 pub use listing::{discover, locate};
-pub use scan::{Batches, FilePartition, Request, Scannable, Split};
+use parking_lot::Mutex;
+pub use scan::{
+    Batches, Cacheable, FilePartition, Request, Scannable, SomeSplits, Split, fingerprint,
+};
 pub use table::{FileTable, column_names};
 
 /// Memory for the surveys of files.
@@ -79,6 +82,8 @@ enum Layout {
 pub struct FileIndex {
     surveys: moka::sync::Cache<(FileVersion, FileFormat, Options), Arc<Survey>>,
     pub footers: managed::Footers,
+    /// How often each location was named in REFRESH, which is part of its files' versions.
+    refreshes: Mutex<BTreeMap<PathBuf, u64>>,
 }
 
 impl Default for FileIndex {
@@ -91,7 +96,7 @@ impl Default for FileIndex {
                 .unwrap_or(u32::MAX)
         };
         let surveys = moka::sync::Cache::builder().max_capacity(INDEX_BYTES).weigher(weigh).build();
-        Self { surveys, footers: managed::Footers::default() }
+        Self { surveys, footers: managed::Footers::default(), refreshes: Mutex::default() }
     }
 }
 
@@ -108,10 +113,23 @@ impl FileIndex {
                 "the option \"{option}\" for this format"
             )));
         }
-        let surveyed = listing::list(source)?
-            .into_iter()
-            .map(|file| Ok((self.survey(&file.version, source)?, file)));
+        let refreshes = self.refreshes.lock().clone();
+        let surveyed = listing::list(source)?.into_iter().map(|mut file| {
+            let covering =
+                refreshes.iter().filter(|(location, _)| file.version.path.starts_with(location));
+            file.version.refreshes = covering.map(|(_, count)| count).sum();
+            Ok((self.survey(&file.version, source)?, file))
+        });
         FileTable::new(source, surveyed.collect::<Result<_>>()?, declared)
+    }
+
+    /// Has the files at or under `location` read anew, whatever their sizes and times say.
+    pub fn forget(&self, location: &Path) {
+        self.refreshes
+            .lock()
+            .entry(location.to_owned())
+            .and_modify(|count| *count += 1)
+            .or_insert(1);
     }
 
     fn survey(&self, file: &FileVersion, source: &FileSource) -> Result<Arc<Survey>> {

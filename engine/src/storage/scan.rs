@@ -1,13 +1,17 @@
 //! What every table in files gives a scan: splits, packed into partitions.
 
+use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use firesteel_catalog::{Column, Result};
+use foldhash::quality::RandomState;
 use itertools::Itertools;
 
 use crate::postgres::context::Context;
@@ -24,6 +28,24 @@ pub type FilePartition = Vec<Arc<dyn Split>>;
 pub trait Scannable: Send + Sync {
     fn columns(&self) -> &[Column];
 
+    /// Equal for two scans of one table with the same columns, whatever its rows are.
+    fn identity(&self) -> u64;
+
+    /// Where an external table's files are.
+    fn location(&self) -> Option<&Path> {
+        None
+    }
+
+    /// If it has buckets, their keys. Each partition is then one bucket.
+    fn bucket_columns(&self) -> Option<&[usize]> {
+        None
+    }
+
+    /// All its rows, if they are in memory and no more than `most`.
+    fn in_memory(&self, _most: usize) -> Option<Result<Vec<RecordBatch>>> {
+        None
+    }
+
     /// With a `request`, may leave out what its predicate rules out.
     fn partitions(
         &self,
@@ -37,8 +59,60 @@ pub trait Scannable: Send + Sync {
 pub trait Split: Send + Sync {
     fn rows(&self) -> u64;
 
+    /// Equal only for the same rows.
+    fn identity(&self) -> u64;
+
+    fn is_in_memory(&self) -> bool {
+        false
+    }
+
+    /// Present if this is a row group, and the request's columns read the same for everyone.
+    fn cacheable(&self, _: &Request) -> Result<Option<Cacheable>> {
+        Ok(None)
+    }
+
     /// `skipped` is told how many row groups the predicate ruled out.
     fn read(&self, request: &Request, skipped: &dyn Fn(usize)) -> Result<Batches>;
+}
+
+/// A row group, as the storage cache knows it.
+pub struct Cacheable {
+    pub identity: u64,
+    /// A fingerprint for each of the request's columns.
+    pub columns: Vec<u64>,
+    /// Whether its bounds show that no row satisfies the request's predicate.
+    pub is_ruled_out: bool,
+    /// All its rows, with any that were deleted.
+    pub whole: Arc<dyn Split>,
+    /// Those that were not, if any were.
+    pub live: Option<BooleanBuffer>,
+}
+
+/// Part of a table, as one partition.
+pub struct SomeSplits {
+    pub table: Arc<dyn Scannable>,
+    pub splits: FilePartition,
+}
+
+impl Scannable for SomeSplits {
+    fn columns(&self) -> &[Column] {
+        self.table.columns()
+    }
+
+    fn identity(&self) -> u64 {
+        fingerprint(self.splits.iter().map(|split| split.identity()).collect_vec())
+    }
+
+    fn partitions(&self, _: &Settings, _: usize, _: Option<&Request>) -> Vec<FilePartition> {
+        vec![self.splits.clone()]
+    }
+}
+
+/// Stands for `value` within this process. It is seeded at random, so no input can be made to
+/// collide with another.
+pub fn fingerprint(value: impl Hash) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    HASHER.hash_one(value)
 }
 
 /// What a scan wants of each file.
@@ -52,7 +126,27 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn new(columns: Vec<(usize, Column)>, context: Arc<Context>) -> Self {
+    /// For those of a table's columns that are at `positions`.
+    pub fn new(all: &[Column], positions: &[usize], context: Arc<Context>) -> Self {
+        Self::of(
+            positions.iter().map(|&position| (position, all[position].clone())).collect(),
+            context,
+        )
+    }
+
+    /// For some of this request's columns, and all rows.
+    pub fn only(&self, places: &[usize]) -> Self {
+        Self::of(
+            places.iter().map(|&place| self.columns[place].clone()).collect(),
+            self.context.clone(),
+        )
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    fn of(columns: Vec<(usize, Column)>, context: Arc<Context>) -> Self {
         let schema =
             Column::arrow_schema(&columns.iter().map(|(_, column)| column.clone()).collect_vec());
         Self { columns: columns.into(), schema, pruning: None, context }

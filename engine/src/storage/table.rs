@@ -1,6 +1,7 @@
 //! The files of one table, as one statement sees them.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringViewArray, new_null_array};
@@ -12,7 +13,8 @@ use super::cells::Guess;
 use super::listing::{FileVersion, ListedFile};
 use super::scan::{OPEN_COST_BYTES, pack};
 use super::{
-    Batches, FilePartition, Layout, Request, Scannable, Split, Survey, csv, in_file, json, parquet,
+    Batches, Cacheable, FilePartition, Layout, Request, Scannable, Split, Survey, csv, fingerprint,
+    in_file, json, parquet,
 };
 use crate::error::FromDataFusion;
 use crate::postgres::cast::cast;
@@ -21,7 +23,7 @@ use crate::postgres::input;
 use crate::postgres::settings::Settings;
 
 /// Where a file has one of the table's columns.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 enum Origin {
     Column(usize),
     Folder(String),
@@ -30,6 +32,8 @@ enum Origin {
 
 struct File {
     version: FileVersion,
+    /// Of its version, and of how its columns map to the table's.
+    identity: u64,
     survey: Arc<Survey>,
     origins: Vec<Origin>,
 }
@@ -37,6 +41,7 @@ struct File {
 pub struct FileTable {
     pub columns: Vec<Column>,
     files: Vec<Arc<File>>,
+    source: FileSource,
 }
 
 /// Neighbouring pieces of one file.
@@ -213,19 +218,33 @@ impl FileTable {
                     (None, None) => bail!(UNDEFINED_COLUMN, "it has no column \"{}\"", column.name),
                 }
             };
-            let origins = columns
+            let origins: Vec<Origin> = columns
                 .iter()
                 .map(origin)
                 .collect::<Result<_>>()
                 .map_err(|error| in_file(error, &listed.version.path))?;
-            Ok(Arc::new(File { version: listed.version, survey, origins }))
+            Ok(Arc::new(File {
+                identity: fingerprint((&listed.version, &origins)),
+                version: listed.version,
+                survey,
+                origins,
+            }))
         };
-        Ok(Self { files: files.into_iter().map(map).collect::<Result<_>>()?, columns })
+        Ok(Self {
+            files: files.into_iter().map(map).collect::<Result<_>>()?,
+            columns,
+            source: source.clone(),
+        })
+    }
+
+    /// Whether its values are not simply those that its files hold.
+    pub fn has_conversions(&self) -> bool {
+        self.source.format != FileFormat::Parquet || self.source.has_declared_columns
     }
 
     /// Changes whenever a file does.
-    pub fn version(&self) -> impl std::hash::Hash {
-        self.files.iter().map(|file| &file.version).collect_vec()
+    pub fn version(&self) -> u64 {
+        fingerprint(self.files.iter().map(|file| file.identity).collect_vec())
     }
 
     pub fn notices(&self) -> impl Iterator<Item = String> {
@@ -243,6 +262,20 @@ impl FileTable {
 impl Scannable for FileTable {
     fn columns(&self) -> &[Column] {
         &self.columns
+    }
+
+    fn identity(&self) -> u64 {
+        let FileSource { location, format, options, .. } = &self.source;
+        fingerprint((
+            location,
+            format,
+            options,
+            self.columns.iter().map(|own| (&own.name, own.ty, own.nullable)).collect_vec(),
+        ))
+    }
+
+    fn location(&self) -> Option<&Path> {
+        Some(&self.source.location)
     }
 
     /// Splits large files, and packs small ones.
@@ -264,8 +297,11 @@ impl Scannable for FileTable {
                 0
             })
         };
+        // Row groups stay apart, for the storage cache.
+        let is_text = self.source.format != FileFormat::Parquet;
         let partition = |run: Range<usize>| {
-            let of_one_file = pieces[run].chunk_by(|one, other| Arc::ptr_eq(one.0, other.0));
+            let of_one_file =
+                pieces[run].chunk_by(|one, other| is_text && Arc::ptr_eq(one.0, other.0));
             let split = |own: &[(&Arc<File>, usize)]| {
                 let (file, first) = own[0];
                 Arc::new(FileSplit { file: file.clone(), pieces: first..first + own.len() })
@@ -280,12 +316,55 @@ impl Scannable for FileTable {
     }
 }
 
+impl FileSplit {
+    /// The requested columns that are in the file, each with its position there.
+    fn own_columns(&self, request: &Request) -> Vec<(usize, Column)> {
+        let own = |(position, column): &(usize, Column)| {
+            if let Origin::Column(own) = self.file.origins[*position] {
+                Some((own, column.clone()))
+            } else {
+                None
+            }
+        };
+        request.columns.iter().filter_map(own).collect()
+    }
+}
+
 impl Split for FileSplit {
     fn rows(&self) -> u64 {
         self.file.survey.pieces[self.pieces.clone()]
             .iter()
             .map(|piece| piece.rows)
             .fold(0, u64::saturating_add)
+    }
+
+    fn identity(&self) -> u64 {
+        fingerprint((self.file.identity, &self.pieces))
+    }
+
+    fn cacheable(&self, request: &Request) -> Result<Option<Cacheable>> {
+        let Layout::Parquet(footer) = &self.file.survey.layout else { return Ok(None) };
+        let origin = |position: &usize| &self.file.origins[*position];
+        // A conversion may depend on the connection's time zone or other settings.
+        let is_fixed = |(position, column): &(usize, Column)| match origin(position) {
+            Origin::Column(own) => {
+                [self.file.survey.columns[*own].ty, column.ty].iter().all_equal()
+                    || is_number(column.ty)
+            }
+            _ => !column.ty.is(Base::TimestampTz),
+        };
+        let key = |(position, column): &(usize, Column)| {
+            fingerprint((origin(position), column.ty, column.nullable))
+        };
+        Ok(request.columns.iter().all(is_fixed).then(|| Cacheable {
+            identity: fingerprint((&self.file.version, &self.pieces)),
+            columns: request.columns.iter().map(key).collect(),
+            is_ruled_out: footer
+                .prune(self.pieces.clone(), request.pruning.as_deref(), &self.own_columns(request))
+                .is_empty(),
+            whole: Arc::new(self.clone()),
+            live: None,
+        }))
     }
 
     fn read(&self, request: &Request, skipped: &dyn Fn(usize)) -> Result<Batches> {
@@ -295,11 +374,7 @@ impl Split for FileSplit {
             .iter()
             .map(|(position, _)| file.origins[*position].clone())
             .collect_vec();
-        let own = |(origin, (_, column)): (&Origin, &(usize, Column))| {
-            if let Origin::Column(own) = origin { Some((*own, column.clone())) } else { None }
-        };
-        let wanted: Vec<(usize, Column)> =
-            origins.iter().zip(request.columns.iter()).filter_map(own).collect();
+        let wanted = self.own_columns(&request);
         let (path, first) = (file.version.path.clone(), file.survey.pieces[self.pieces.start]);
         let raw = match &file.survey.layout {
             Layout::Parquet(footer) => {

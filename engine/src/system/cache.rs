@@ -1,36 +1,52 @@
-//! `system.cache`: what is cached, and how much it is used.
+//! What is cached, and how much it is used.
 
 use std::sync::Arc;
 
 use firesteel_catalog::Oid;
+use itertools::Itertools;
 
 use super::table::{Row, Sources, SystemTable, row};
-use crate::cache::{Entry, STORAGE_LEVEL};
+use crate::cache::{Entry, Held};
 
-pub const TABLES: &[SystemTable] = &[SystemTable {
-    oid: 12_001,
-    name: "cache",
-    columns: "name text, storage_level text, partitions int4 = 0, cached_partitions int4 = 0,
-        memory_bytes int8 = 0, disk_bytes int8 = 0, hits int8, cached_rows int8 = 0",
-    rows: entries,
-}];
+pub const TABLES: &[SystemTable] = &[
+    SystemTable {
+        oid: 12_001,
+        name: "cache",
+        columns: "name text, storage_level text, partitions int4, cached_partitions int4,
+            memory_bytes int8, disk_bytes int8, hits int8, cached_rows int8,
+            computed_partitions int8",
+        rows: entries,
+    },
+    SystemTable {
+        oid: 12_010,
+        name: "storage_cache",
+        columns: "column_chunks int8, memory_bytes int8, hits int8",
+        rows: storage,
+    },
+];
 
 fn entries(Sources { resolver, engine, .. }: &Sources) -> Vec<Row> {
     let describe = |(oid, entry): (Oid, Arc<Entry>)| {
-        let mut row = row! {
+        let slots = entry.contents().map(|contents| contents.slots.clone()).unwrap_or_default();
+        let held = slots.iter().filter_map(|slot| slot.held()).collect_vec();
+        let total = |of: fn(&Held) -> usize| held.iter().map(of).sum::<usize>();
+        Some(row! {
             name: resolver.relation_name(resolver.catalog.relation(oid)?),
-            storage_level: STORAGE_LEVEL,
+            storage_level: entry.level.name,
+            partitions: slots.len(),
+            cached_partitions: held.len(),
+            memory_bytes: total(Held::memory_bytes),
+            disk_bytes: total(Held::disk_bytes),
             hits: entry.hits(),
-        };
-        if let Some(contents) = entry.contents() {
-            row.extend(row! {
-                partitions: contents.partitions,
-                cached_partitions: contents.resident.partitions.len(),
-                memory_bytes: contents.bytes(),
-                cached_rows: contents.resident.rows(),
-            });
-        }
-        Some(row)
+            cached_rows: total(Held::rows),
+            computed_partitions: entry.computed(),
+        })
     };
     engine.cache.entries().into_iter().filter_map(describe).collect()
+}
+
+fn storage(sources: &Sources) -> Vec<Row> {
+    let cache = &sources.engine.resources.evictor.storage;
+    let (column_chunks, hits) = cache.counts();
+    vec![row! { column_chunks: column_chunks, memory_bytes: cache.bytes(), hits: hits }]
 }

@@ -107,10 +107,7 @@ impl FusedAggregateExec {
         });
         let key_texts =
             partial.group_expr().expr().iter().filter_map(|(expr, _)| scan.inline(expr)).join(", ");
-        let chunks = scan.table.partitions.iter().flat_map(|partition| {
-            (0..partition.chunks.len()).map(|number| (partition.clone(), number))
-        });
-        let chunks: Arc<[_]> = chunks.collect();
+        let chunks: Arc<[_]> = scan.table.chunk_list(None).into();
         Some(Self {
             scan: scan.clone(),
             formulas: Arc::new(formulas),

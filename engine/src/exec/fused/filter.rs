@@ -100,6 +100,13 @@ impl Filter {
         }
         let mut count =
             (!tests.ranges.is_empty()).then(|| self.select_ranges(&tests.ranges, chunk));
+        if let Some(live) = &chunk.live {
+            count = Some(self.refine(count, chunk, |rows, out| {
+                let kept =
+                    (0..rows.len()).map(|index| rows.get(index)).filter(|&row| live.value(row));
+                Ok(kept.zip(out).map(|(row, out)| *out = row as u16).count())
+            })?);
+        }
         for (program, passes) in &tests.programs {
             let steps = program.needed_for([passes.index]);
             count = Some(self.refine(count, chunk, |rows, out| {

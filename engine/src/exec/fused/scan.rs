@@ -19,7 +19,7 @@ use super::formula::{FormulaId, Formulas};
 use crate::encoding::{Chunk, EncodedTable, Rows};
 use crate::error::FromDataFusion;
 use crate::exec::operator::{Operator, Produced, Run, source_stream};
-use crate::exec::{BATCH_ROWS, Plan};
+use crate::exec::{BATCH_ROWS, Layout, Plan};
 
 /// Inlining one expression into another may repeat it, so the result's size is bounded.
 const MAX_INLINED_NODES: usize = 10_000;
@@ -28,13 +28,14 @@ const MAX_INLINED_NODES: usize = 10_000;
 pub struct CachedScanExec {
     name: String,
     pub table: EncodedTable,
+    layout: Layout,
     /// These and `outputs` are over all the table's columns.
     conjuncts: Vec<PhysicalExprRef>,
     outputs: Vec<(PhysicalExprRef, String)>,
 }
 
 impl CachedScanExec {
-    pub fn new(name: &str, table: EncodedTable, columns: &[usize]) -> Self {
+    pub fn new(name: &str, table: EncodedTable, layout: Layout, columns: &[usize]) -> Self {
         let output = |&index: &usize| {
             let name = table.schema.field(index).name();
             (Arc::new(Column::new(name, index)) as PhysicalExprRef, name.clone())
@@ -43,6 +44,7 @@ impl CachedScanExec {
             name: name.to_owned(),
             outputs: columns.iter().map(output).collect(),
             table,
+            layout,
             conjuncts: Vec::new(),
         }
     }
@@ -208,7 +210,15 @@ impl Operator for CachedScanExec {
     }
 
     fn partitions(&self, _: &[Plan]) -> usize {
-        self.table.partitions.len().max(1)
+        self.table.runs.len().max(1)
+    }
+
+    fn layout(&self, _: &[Plan]) -> Layout {
+        let shows = |expr: &PhysicalExprRef, column| {
+            expr.downcast_ref::<Column>().is_some_and(|own| own.index() == column)
+        };
+        self.layout
+            .projected(|column| self.outputs.iter().position(|(expr, _)| shows(expr, column)))
     }
 
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -219,13 +229,11 @@ impl Operator for CachedScanExec {
     fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let mut read =
             self.reader(run.schema.clone(), ScanCounts::new(run.metrics, run.partition))?;
-        let (partition, mut numbers) = (self.table.partitions.get(run.partition).cloned(), 0..);
+        let mut chunks = self.table.chunk_list(Some(run.partition)).into_iter();
         Ok(source_stream(&run, move || {
-            let chunk = partition
-                .as_ref()
-                .zip(numbers.next())
-                .and_then(|(partition, number)| partition.chunks.get(number));
-            chunk.map_or(Ok(Produced::End), |chunk| read(chunk).map(Produced::Batches))
+            chunks.next().map_or(Ok(Produced::End), |(own, number)| {
+                read(&own.chunks[number]).map(Produced::Batches)
+            })
         }))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::{DFSchema, ScalarValue, SplitPoint};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{
-    Distribution, Partitioning, PhysicalExprRef, PhysicalSortExpr, RangePartitioning,
+    Partitioning, PhysicalExprRef, PhysicalSortExpr, RangePartitioning,
 };
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -17,6 +17,7 @@ use crate::error::FromDataFusion;
 use crate::exec::Plan;
 use crate::exec::coalesce::CoalesceExec;
 use crate::exec::expression::compile_all;
+use crate::exec::layout::hash_keys;
 use crate::exec::numbering::{NumberingExec, Numbers};
 use crate::exec::operator::Operator;
 use crate::plan;
@@ -36,15 +37,10 @@ pub fn shuffle(input: Plan, keys: Vec<PhysicalExprRef>, partitions: usize) -> Re
 
 /// Whether rows with equal `keys` are in one partition already.
 pub fn keeps_together(input: &Plan, keys: &[PhysicalExprRef]) -> bool {
-    let partitioning = input.output_partitioning();
-    let satisfies = || {
-        partitioning.satisfaction(
-            &Distribution::KeyPartitioned(keys.to_vec()),
-            input.equivalence_properties(),
-            true,
-        )
-    };
-    partitioning.partition_count() == 1 || !keys.is_empty() && satisfies().is_satisfied()
+    let equivalences = input.equivalence_properties().eq_group();
+    let is_key = |own: &PhysicalExprRef| keys.iter().any(|key| equivalences.exprs_equal(own, key));
+    input.output_partitioning().partition_count() == 1
+        || hash_keys(input).is_some_and(|(own, _)| own.iter().all(is_key))
 }
 
 /// Brings rows with equal `keys` into one partition, of at most `partitions`.

@@ -198,34 +198,20 @@ impl Planner<'_> {
     }
 
     fn filter(&mut self, filter: &Filter) -> Result<Planned> {
-        let input = self.node(&filter.input)?;
+        let mut input = self.node(&filter.input)?;
         let conjuncts = compile_conjuncts(&filter.predicate, filter.input.schema())?;
+        if let Some(files) = FileScanExec::of(&input.plan) {
+            input.plan =
+                scan::file_scan(files.pruned_by(conjunction(conjuncts.iter().take(32).cloned())))?;
+        }
         let filtered = CachedScanExec::of(&input.plan).and_then(|scan| scan.filtered(&conjuncts));
         let rows = filtered
             .as_ref()
             .map_or(input.rows * DEFAULT_SELECTIVITY, CachedScanExec::estimated_rows);
-        let plan =
-            match (filtered.filter(|_| self.settings.fast_paths), FileScanExec::of(&input.plan)) {
-                (Some(scan), _) => scan.over(Vec::new())?,
-                (None, files) => {
-                    let pruned = files.map(|files| {
-                        files
-                            .pruned_by(
-                                conjunction(conjuncts.iter().take(32).cloned()),
-                                &self.settings,
-                                self.executor.resources.threads,
-                            )
-                            .over(Vec::new())
-                    });
-                    Arc::new(
-                        FilterExec::try_new(
-                            all_true(conjuncts),
-                            pruned.transpose()?.unwrap_or(input.plan.clone()),
-                        )
-                        .sql()?,
-                    )
-                }
-            };
+        let plan = match filtered.filter(|_| self.settings.fast_paths) {
+            Some(scan) => scan.over(Vec::new())?,
+            None => Arc::new(FilterExec::try_new(all_true(conjuncts), input.plan.clone()).sql()?),
+        };
         Ok(Planned { plan, rows, kept: input.kept * rows / input.rows.max(1.0), ..input })
     }
 

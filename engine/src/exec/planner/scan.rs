@@ -3,22 +3,25 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::logical_expr::{LogicalPlan, TableScan};
+use arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::TableScan;
 use datafusion::physical_plan::work_table::WorkTableExec;
-use firesteel_catalog::{Error, Result};
+use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use super::{Planned, Planner, exchange};
-use crate::cache::{CacheRead, Missing};
+use crate::cache::{CacheRead, Held, Reading};
 use crate::error::FromDataFusion;
+use crate::exec::Plan;
+use crate::exec::cache_read::CacheReadExec;
 use crate::exec::file_scan::FileScanExec;
 use crate::exec::fused::CachedScanExec;
 use crate::exec::memory_scan::MemoryScanExec;
 use crate::exec::operator::Operator;
 use crate::exec::round::RoundScanExec;
 use crate::exec::series::SeriesExec;
-use crate::plan::{Table, TableData};
-use crate::storage::{FilePartition, Scannable};
+use crate::optimize::inline_single_uses;
+use crate::plan::{Table, TableData, build};
 
 /// The rows assumed for one round of a recursive query.
 const WORKING_ROWS: f64 = 100.0;
@@ -56,58 +59,53 @@ impl Planner<'_> {
                 Arc::new(WorkTableExec::new(name.clone(), schema.clone(), Some(columns)).sql()?),
                 WORKING_ROWS,
             ),
-            TableData::Files(files) => self.file_scan(name, files, None, &columns)?,
-            TableData::Cached(read) => self.cached_scan(name, read, &columns)?,
+            TableData::Files(table) => {
+                let scan = FileScanExec::new(name, table.clone(), &columns, self.executor.clone());
+                let rows = scan.rows() as f64;
+                Planned::new(file_scan(scan)?, rows)
+            }
+            TableData::Cached(read) => self.cached_scan(name, read, columns, projected)?,
         })
     }
 
-    /// Reads `only` these partitions, or else the whole table.
-    fn file_scan(
-        &self,
+    fn cached_scan(
+        &mut self,
         name: &str,
-        files: &Arc<dyn Scannable>,
-        only: Option<Vec<FilePartition>>,
-        columns: &[usize],
+        read: &Arc<CacheRead>,
+        columns: Vec<usize>,
+        schema: SchemaRef,
     ) -> Result<Planned> {
-        let whole = only.is_none().then(|| files.clone());
-        let partitions = only.unwrap_or_else(|| {
-            files.partitions(&self.settings, self.executor.resources.threads, None)
-        });
-        let rows: u64 = partitions.iter().flatten().map(|split| split.rows()).sum();
-        let columns =
-            columns.iter().map(|&position| (position, files.columns()[position].clone())).collect();
+        let Reading::Partitions { contents, held, sources, .. } = read.reading() else {
+            let mut planned = self
+                .optimized(inline_single_uses(build::select(read.lineage.clone(), &columns)?)?)?;
+            planned.plan = exchange::select(planned.plan, 0..columns.len())?;
+            return Ok(planned);
+        };
+        if let Some(table) = read.resident() {
+            let rows = table.rows() as f64;
+            return Ok(Planned::new(
+                CachedScanExec::new(name, table, contents.layout.clone(), &columns)
+                    .over(Vec::new())?,
+                rows,
+            ));
+        }
+        let rows = |(partition, held): (usize, &Option<Held>)| match held {
+            Some(held) => held.rows() as u64,
+            None => sources.get(partition).into_iter().flatten().map(|split| split.rows()).sum(),
+        };
+        let rows = held.iter().enumerate().map(rows).sum::<u64>() as f64;
         Ok(Planned::new(
-            FileScanExec::new(name, partitions, whole, columns, self.executor.context.clone())
+            CacheReadExec::new(name, read.clone(), columns, schema, self.executor.clone())
                 .over(Vec::new())?,
-            rows as f64,
+            rows,
         ))
     }
+}
 
-    fn cached_scan(&mut self, name: &str, read: &CacheRead, columns: &[usize]) -> Result<Planned> {
-        let contents = read
-            .contents()
-            .ok_or_else(|| Error::internal("a cache was read before it was filled"))?;
-        let resident =
-            CachedScanExec::new(name, contents.resident.clone(), columns).over(Vec::new())?;
-        let resident = Planned::new(resident, contents.resident.rows() as f64);
-        match (&contents.missing, &read.lineage) {
-            _ if contents.is_complete() => Ok(resident),
-            (Missing::Files(partitions), LogicalPlan::TableScan(scan))
-                if let TableData::Files(files) = &Table::of(scan)?.data =>
-            {
-                let missing = self.file_scan(name, files, Some(partitions.clone()), columns)?;
-                if contents.resident.partitions.is_empty() {
-                    Ok(missing)
-                } else {
-                    self.union(vec![resident, missing])
-                }
-            }
-            _ => {
-                let all =
-                    self.optimized(crate::optimize::inline_single_uses(read.lineage.clone())?)?;
-                let plan = exchange::select(all.plan.clone(), columns.iter().copied())?;
-                Ok(all.with(plan))
-            }
-        }
+/// From the storage cache, if all that the scan reads is there.
+pub fn file_scan(scan: FileScanExec) -> Result<Plan> {
+    match scan.in_storage_cache()? {
+        Some(cached) => cached.over(Vec::new()),
+        None => scan.over(Vec::new()),
     }
 }

@@ -12,7 +12,7 @@ mod reader;
 mod routing;
 mod scan;
 pub mod spelling;
-mod stored;
+pub mod stored;
 mod writer;
 
 pub use encoder::TARGET_FILE_BYTES;

@@ -1,5 +1,6 @@
 //! Reads a table's files and inlined rows, less what was deleted.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,7 +9,8 @@ use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Arr
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::prep_null_mask_filter;
 use firesteel_catalog::{
-    Buckets, Catalog, Column, DataFile, Inlined, Part, Relation, Result, RowId, RowIds, Rows, Type,
+    Buckets, Catalog, Column, DataFile, Inlined, Oid, Part, Relation, Result, RowId, RowIds, Rows,
+    Type,
 };
 use itertools::Itertools;
 use roaring::RoaringBitmap;
@@ -16,10 +18,13 @@ use roaring::RoaringBitmap;
 use super::ROW_GROUP_ROWS;
 use super::pruning::{pinned_columns, prune_files, prune_groups};
 use super::reader::{Footer, Footers};
+use super::routing::buckets_of;
 use crate::postgres::context::Context;
 use crate::postgres::settings::Settings;
 use crate::storage::scan::{OPEN_COST_BYTES, pack};
-use crate::storage::{Batches, FilePartition, Request, Scannable, Split};
+use crate::storage::{Batches, Cacheable, FilePartition, Request, Scannable, Split, fingerprint};
+use arrow::array::RecordBatchOptions;
+use arrow::datatypes::SchemaRef;
 
 /// No real column has this ID.
 const ROW_ID: u32 = 0;
@@ -34,9 +39,12 @@ pub fn row_id_column() -> Column {
 
 #[derive(Clone)]
 pub struct ManagedTable {
+    /// The table's OID, and the version if this is an old one.
+    origin: (Oid, Option<i64>),
     columns: Arc<[Column]>,
     rows: Rows,
-    buckets: Option<Buckets>,
+    /// With the positions of their keys.
+    buckets: Option<(Buckets, Vec<usize>)>,
     reading: Reading,
 }
 
@@ -49,12 +57,23 @@ struct Reading {
 impl ManagedTable {
     pub fn new(table: &Relation, footers: &Footers, catalog: &Arc<Catalog>) -> Result<Self> {
         let own = table.as_table()?;
+        let buckets = own
+            .definition
+            .layout
+            .buckets
+            .as_ref()
+            .map(|own| table.positions(&own.columns).map(|keys| (own.clone(), keys)));
         Ok(Self {
+            origin: (table.oid, None),
             columns: table.columns.clone(),
             rows: own.rows.clone(),
-            buckets: own.definition.layout.buckets.clone(),
+            buckets: buckets.transpose()?,
             reading: Reading { footers: footers.clone(), catalog: catalog.clone() },
         })
+    }
+
+    pub fn as_of(self, version: i64) -> Self {
+        Self { origin: (self.origin.0, Some(version)), ..self }
     }
 
     pub fn with_row_ids(self) -> Self {
@@ -63,11 +82,6 @@ impl ManagedTable {
 
     /// Only those of its rows that `ids` names.
     pub fn only(self, ids: &RowIds) -> Self {
-        fn keep<T>(part: &Part<T>, rows: usize, kept: RoaringBitmap) -> Part<T> {
-            let mut all = RoaringBitmap::new();
-            all.insert_range(0..rows as u32);
-            Part { source: part.source.clone(), deleted: Arc::new(all - kept) }
-        }
         let (located, mut rows) = (self.rows.locate(ids), Rows::default());
         for (first, kept) in located.files {
             let part = &self.rows.files[&first];
@@ -81,8 +95,7 @@ impl ManagedTable {
     }
 
     pub fn request(&self, positions: &[usize], context: &Arc<Context>) -> Request {
-        let columns = positions.iter().map(|&position| (position, self.columns[position].clone()));
-        Request::new(columns.collect(), context.clone())
+        Request::new(&self.columns, positions, context.clone())
     }
 
     pub fn whole_request(&self, context: &Arc<Context>) -> Request {
@@ -98,26 +111,61 @@ impl ManagedTable {
             .map(|batch| batch?)
     }
 
-    pub fn is_in_memory(&self) -> bool {
-        self.rows.files.is_empty()
+    pub fn split_identities(&self) -> HashSet<u64> {
+        let splits = self
+            .by_bucket(None)
+            .unwrap_or_else(|| vec![self.splits(None).into_iter().map(|own| own.0).collect()]);
+        splits.iter().flatten().map(|split| split.identity()).collect()
+    }
+
+    /// A partition for each bucket. Rows whose keys are NULL go with the first.
+    fn by_bucket(&self, request: Option<&Request>) -> Option<Vec<FilePartition>> {
+        let (Buckets { count, .. }, keys) = self.buckets.as_ref()?;
+        let mut partitions = vec![Vec::new(); *count as usize];
+        for part in self.files(request) {
+            partitions[part.source.bucket.unwrap_or(0) as usize]
+                .extend(self.file_splits(part).map(|own| own.0));
+        }
+        for part in &self.rows.inlined {
+            let keys = keys.iter().map(|&key| part.source.batch.column(key).clone()).collect_vec();
+            let numbers = buckets_of(&keys, *count).ok()?;
+            let members =
+                numbers.iter().map(Option::unwrap_or_default).zip(0u32..).into_grouping_map();
+            for (bucket, rows) in members.collect::<RoaringBitmap>() {
+                partitions[bucket as usize].push(Arc::new(keep(
+                    part,
+                    numbers.len(),
+                    rows - &*part.deleted,
+                )));
+            }
+        }
+        Some(partitions)
+    }
+
+    fn files(&self, request: Option<&Request>) -> Vec<&Part<DataFile>> {
+        let mut files = self.rows.files.values().collect_vec();
+        if let Some(request) = request.filter(|_| !files.is_empty()) {
+            prune_files(&mut files, self.buckets.as_ref().map(|own| &own.0), request);
+        }
+        files
+    }
+
+    fn file_splits(
+        &self,
+        part: &Part<DataFile>,
+    ) -> impl Iterator<Item = (Arc<dyn Split>, u64, RowId)> {
+        let &DataFile { rows, bytes, first_row, .. } = part.source.as_ref();
+        let count = (rows as usize).div_ceil(ROW_GROUP_ROWS) as u64;
+        (0..rows).step_by(ROW_GROUP_ROWS).map(move |start| {
+            let positions = start..rows.min(start.saturating_add(ROW_GROUP_ROWS as u32));
+            let split = FileSplit { part: part.clone(), positions, reading: self.reading.clone() };
+            (Arc::new(split) as Arc<dyn Split>, (bytes + OPEN_COST_BYTES) / count, first_row)
+        })
     }
 
     /// Each with its size and its first row, in the order in which they were written.
     fn splits(&self, request: Option<&Request>) -> Vec<(Arc<dyn Split>, u64, RowId)> {
-        let mut files = self.rows.files.values().collect_vec();
-        if let Some(request) = request.filter(|_| !files.is_empty()) {
-            prune_files(&mut files, self.buckets.as_ref(), request);
-        }
-        let of_files = files.into_iter().flat_map(|part| {
-            let &DataFile { rows, bytes, first_row, .. } = part.source.as_ref();
-            let count = (rows as usize).div_ceil(ROW_GROUP_ROWS) as u64;
-            (0..rows).step_by(ROW_GROUP_ROWS).map(move |start| {
-                let positions = start..rows.min(start.saturating_add(ROW_GROUP_ROWS as u32));
-                let split =
-                    FileSplit { part: part.clone(), positions, reading: self.reading.clone() };
-                (Arc::new(split) as Arc<dyn Split>, (bytes + OPEN_COST_BYTES) / count, first_row)
-            })
-        });
+        let of_files = self.files(request).into_iter().flat_map(|part| self.file_splits(part));
         let inlined = self.rows.inlined.iter().map(|part| {
             let first = part.source.ids.first().copied().unwrap_or_default();
             (Arc::new(part.clone()) as Arc<dyn Split>, part.source.bytes as u64, first)
@@ -131,12 +179,37 @@ impl Scannable for ManagedTable {
         &self.columns
     }
 
+    fn identity(&self) -> u64 {
+        fingerprint((
+            self.origin,
+            self.columns.iter().map(|own| (own.id, own.ty, own.nullable)).collect_vec(),
+        ))
+    }
+
+    fn bucket_columns(&self) -> Option<&[usize]> {
+        self.buckets.as_ref().map(|(_, keys)| &keys[..])
+    }
+
+    fn in_memory(&self, most: usize) -> Option<Result<Vec<RecordBatch>>> {
+        let (columns, schema) = (
+            self.columns.iter().cloned().enumerate().collect_vec(),
+            Column::arrow_schema(&self.columns),
+        );
+        let is_small = self.rows.files.is_empty() && self.rows.inlined_count() <= most;
+        is_small.then(|| {
+            self.rows.inlined.iter().map(|part| live_rows(part, &columns, schema.clone())).collect()
+        })
+    }
+
     fn partitions(
         &self,
         settings: &Settings,
         threads: usize,
         request: Option<&Request>,
     ) -> Vec<FilePartition> {
+        if let Some(partitions) = self.by_bucket(request) {
+            return partitions;
+        }
         let splits = self.splits(request);
         // Well-compressed rows take longer to read than their bytes suggest.
         let sizes =
@@ -162,18 +235,44 @@ impl Split for Part<Inlined> {
         self.count() as u64
     }
 
-    fn read(&self, request: &Request, _: &dyn Fn(usize)) -> Result<Batches> {
-        let Inlined { ids, batch, .. } = self.source.as_ref();
-        let values = |(position, column): &(usize, Column)| match column.id {
-            ROW_ID => Arc::new(Int64Array::new(ids.inner().clone().into(), None)) as ArrayRef,
-            _ => batch.column(*position).clone(),
-        };
-        let mut all = request.batch(request.columns.iter().map(values).collect(), ids.len())?;
-        if let Some(live) = self.live_mask(0, ids.len()) {
-            all = arrow::compute::filter_record_batch(&all, &live)?;
-        }
-        Ok(Box::new([Ok(all)].into_iter()))
+    fn identity(&self) -> u64 {
+        fingerprint(self.ids().collect_vec())
     }
+
+    fn is_in_memory(&self) -> bool {
+        true
+    }
+
+    fn read(&self, request: &Request, _: &dyn Fn(usize)) -> Result<Batches> {
+        Ok(Box::new([live_rows(self, &request.columns, request.schema.clone())].into_iter()))
+    }
+}
+
+/// `columns` has each one's position in the table.
+fn live_rows(
+    part: &Part<Inlined>,
+    columns: &[(usize, Column)],
+    schema: SchemaRef,
+) -> Result<RecordBatch> {
+    let Inlined { ids, batch, .. } = part.source.as_ref();
+    let values = |(position, column): &(usize, Column)| match column.id {
+        ROW_ID => Arc::new(Int64Array::new(ids.inner().clone().into(), None)) as ArrayRef,
+        _ => batch.column(*position).clone(),
+    };
+    let options = RecordBatchOptions::new().with_row_count(Some(ids.len()));
+    let all =
+        RecordBatch::try_new_with_options(schema, columns.iter().map(values).collect(), &options)?;
+    match part.live_mask(0, ids.len()) {
+        Some(live) => Ok(arrow::compute::filter_record_batch(&all, &live)?),
+        None => Ok(all),
+    }
+}
+
+/// `part`, of `rows` rows, with only those at some positions.
+fn keep<T>(part: &Part<T>, rows: usize, kept: RoaringBitmap) -> Part<T> {
+    let mut all = RoaringBitmap::new();
+    all.insert_range(0..rows as u32);
+    Part { source: part.source.clone(), deleted: Arc::new(all - kept) }
 }
 
 /// The row groups of a file that start among some positions.
@@ -187,6 +286,39 @@ struct FileSplit {
 impl Split for FileSplit {
     fn rows(&self) -> u64 {
         self.positions.len() as u64 - self.part.deleted.range_cardinality(self.positions.clone())
+    }
+
+    fn identity(&self) -> u64 {
+        // A row group that starts here may reach into the next split's positions.
+        let reach =
+            self.positions.start..self.positions.end.saturating_add(2 * ROW_GROUP_ROWS as u32);
+        fingerprint((
+            self.part.source.first_row,
+            self.positions.start,
+            self.part.deleted.range(reach).collect_vec(),
+        ))
+    }
+
+    fn cacheable(&self, request: &Request) -> Result<Option<Cacheable>> {
+        let footer = self.reading.footers.of(&self.part.source)?;
+        let [start, end] = [self.positions.start, self.positions.end]
+            .map(|own| footer.starts.partition_point(|&start| start < own));
+        let positions = footer.starts[start]..footer.starts[end];
+        let whole = Self { part: self.part.source.clone().into(), ..self.clone() };
+        Ok(Some(Cacheable {
+            identity: fingerprint((&self.part.source.handle.path, start)),
+            columns: request
+                .columns
+                .iter()
+                .map(|(_, column)| fingerprint((column.id, column.ty)))
+                .collect(),
+            is_ruled_out: !prune_groups(&footer, request)[start..end].contains(&true),
+            live: self
+                .part
+                .live_mask(positions.start, positions.len())
+                .map(|mask| mask.values().clone()),
+            whole: Arc::new(whole),
+        }))
     }
 
     fn read(&self, request: &Request, skipped: &dyn Fn(usize)) -> Result<Batches> {

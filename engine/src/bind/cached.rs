@@ -1,0 +1,104 @@
+//! Reading relations through the cache, by their names or because a plan equals theirs.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use datafusion::logical_expr::LogicalPlan;
+use firesteel_catalog::{Column, Relation, Result};
+
+use super::{Binder, Bound};
+use crate::cache::matching::{Candidate, each_table, serve};
+use crate::cache::{CacheRead, Entry, Form, Version};
+use crate::plan::{Table, TableData, build};
+use crate::storage::fingerprint;
+
+impl Binder<'_> {
+    /// Notes something that the rows being bound depend on.
+    pub(super) fn note_definition(&mut self, definition: impl Hash) {
+        self.versions.push(Version { definition: fingerprint(definition), rows: 0, table: None });
+    }
+
+    pub(super) fn read(&mut self, relation: &Arc<Relation>, qualifier: &str) -> Result<Bound> {
+        let entry =
+            self.engine.cache.entry(relation.oid).filter(|entry| entry.level.form != Form::Nothing);
+        let Some(entry) = entry else { return self.read_source(relation, qualifier) };
+        let read = self.cache_read(relation, entry)?;
+        let (columns, schema) = (read.columns.clone(), Column::arrow_schema(&read.columns));
+        let table = Table { name: relation.name.clone(), schema, data: TableData::Cached(read) };
+        self.scan(table, qualifier, columns.iter().map(|column| (&column.name, column.ty)))
+    }
+
+    fn cache_read(
+        &mut self,
+        relation: &Arc<Relation>,
+        entry: Arc<Entry>,
+    ) -> Result<Arc<CacheRead>> {
+        let (first_version, clock_reads) = (self.versions.len(), self.context.clock_reads());
+        if relation.view().is_some() {
+            self.note_definition(self.settings_fingerprint());
+        }
+        let Bound { mut plan, columns, .. } =
+            self.read_source(relation, &format!("{}#source", relation.name))?;
+        if relation.view().is_some() {
+            plan = build::project(
+                plan,
+                columns.iter().map(|own| own.value.expr.clone().alias(&own.name)).collect(),
+            )?;
+        }
+        let described = columns.iter().zip(plan.schema().fields());
+        let columns = described.map(|(own, field)| Column {
+            nullable: field.is_nullable(),
+            ..Column::new(&own.name, own.value.ty)
+        });
+        let (versions, has_clock) =
+            (self.versions[first_version..].to_vec(), self.context.clock_reads() != clock_reads);
+        let head = self.engine.catalog.snapshot();
+        Ok(Arc::new(CacheRead::new(entry, columns.collect(), plan, versions, has_clock, &head)))
+    }
+
+    fn settings_fingerprint(&self) -> u64 {
+        fingerprint(self.context.settings().affecting_values())
+    }
+
+    /// A scan of `relation` through `entry`, which is new.
+    pub fn bind_new_entry(
+        &mut self,
+        relation: &Arc<Relation>,
+        entry: Arc<Entry>,
+    ) -> Result<LogicalPlan> {
+        let read = self.cache_read(relation, entry)?;
+        read.record_footprint(relation.view().map(|_| self.settings_fingerprint()));
+        let schema = Column::arrow_schema(&read.columns);
+        Table { name: relation.name.clone(), schema, data: TableData::Cached(read) }
+            .scan(&relation.name)
+    }
+
+    /// `plan`, with each part that a cached view or query has taken from there.
+    pub(super) fn served_from_caches(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let (mut scanned, mut candidates) = (None, Vec::new());
+        for (oid, entry) in self.engine.cache.entries() {
+            let Some(view) =
+                self.resolver.catalog.relation(oid).filter(|own| own.view().is_some()).cloned()
+            else {
+                continue;
+            };
+            let scanned = scanned.get_or_insert_with(|| {
+                let mut identities = HashSet::new();
+                each_table(&plan, &mut |table| _ = identities.insert(table.identity()));
+                identities
+            });
+            let footprint = entry.footprint();
+            let may_match = entry.level.form != Form::Nothing
+                && !footprint.tables.is_empty()
+                && footprint.tables.iter().all(|table| scanned.contains(table))
+                && footprint.settings == Some(self.settings_fingerprint());
+            if may_match {
+                // Its notices and faults are for those who name it.
+                let read = self.context.clone().silently(|| self.cache_read(&view, entry));
+                candidates.extend(read.ok().and_then(|read| Candidate::new(&view.name, read)));
+            }
+        }
+        if candidates.is_empty() { Ok(plan) } else { serve(plan, &candidates) }
+    }
+}

@@ -1,0 +1,121 @@
+//! Reads an entry that is not all encoded in memory: each partition from wherever it is.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use firesteel_catalog::Result;
+use futures::{StreamExt, TryFutureExt};
+use itertools::Itertools;
+use tokio::sync::Semaphore;
+
+use super::operator::{Operator, Run, yielding};
+use super::{Executor, Layout, Plan};
+use crate::cache::{CacheRead, Reading};
+use crate::error::IntoDataFusion;
+
+#[derive(Clone)]
+pub struct CacheReadExec {
+    name: String,
+    read: Arc<CacheRead>,
+    /// Ascending.
+    columns: Vec<usize>,
+    schema: SchemaRef,
+    executor: Executor,
+    /// Partitions are filled a few at a time, so that a LIMIT can spare the rest.
+    turns: Arc<Semaphore>,
+}
+
+impl CacheReadExec {
+    pub fn new(
+        name: &str,
+        read: Arc<CacheRead>,
+        columns: Vec<usize>,
+        schema: SchemaRef,
+        executor: Executor,
+    ) -> Self {
+        let turns = Arc::new(Semaphore::new(executor.resources.threads));
+        Self { name: name.to_owned(), read, columns, schema, executor, turns }
+    }
+
+    async fn open(
+        self,
+        partition: usize,
+    ) -> Result<
+        futures::stream::BoxStream<
+            'static,
+            crate::error::DataFusionResult<arrow::array::RecordBatch>,
+        >,
+    > {
+        let Reading::Partitions { contents, held, sources, fills } = self.read.reading() else {
+            return Ok(futures::stream::empty().boxed());
+        };
+        let mut turn = None;
+        let held = match (held.get(partition), sources.get(partition)) {
+            (Some(Some(held)), _) => held.clone(),
+            (_, Some(source)) => {
+                turn = self.turns.clone().acquire_owned().await.ok();
+                match self
+                    .read
+                    .obtain(&contents.slots[partition], source, &self.executor, *fills)
+                    .await?
+                {
+                    Some(held) => held,
+                    None => {
+                        return Ok(self
+                            .read
+                            .compute(source, &self.columns, &self.executor)?
+                            .boxed());
+                    }
+                }
+            }
+            _ => return Ok(futures::stream::empty().boxed()),
+        };
+        // The turn passes on once the first rows are out, which may be all that is wanted.
+        Ok(yielding(held.read(self.columns, self.schema))
+            .inspect(move |_| drop(turn.take()))
+            .boxed())
+    }
+}
+
+impl Operator for CacheReadExec {
+    const NAME: &str = "CacheReadExec";
+
+    fn schema(&self, _: &[Plan]) -> Result<Schema> {
+        Ok(self.schema.as_ref().clone())
+    }
+
+    fn partitions(&self, _: &[Plan]) -> usize {
+        if let Reading::Partitions { held, .. } = self.read.reading() {
+            held.len().max(1)
+        } else {
+            1
+        }
+    }
+
+    fn layout(&self, _: &[Plan]) -> Layout {
+        let Reading::Partitions { contents, .. } = self.read.reading() else {
+            return Layout::default();
+        };
+        contents.layout.selected(&self.columns)
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let columns = self.schema.fields().iter().map(|field| field.name());
+        write!(
+            f,
+            "table={}, level={}, columns=[{}]",
+            self.name,
+            self.read.entry.level.name,
+            columns.format(", ")
+        )
+    }
+
+    fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (own, partition) = (self.clone(), run.partition);
+        Ok(run.output(
+            async move { own.open(partition).await.into_datafusion() }.try_flatten_stream(),
+        ))
+    }
+}
