@@ -17,10 +17,11 @@ use sqlparser::tokenizer::Location;
 
 use super::hints::JoinHint;
 use super::scope::{Range, Scope, find_column};
+use super::subquery::guarded;
 use super::{Binder, Named, Typed};
 use crate::error::FromDataFusion;
 use crate::parse::{At, identifier};
-use crate::plan::inspect::{outer_columns, replace, walk};
+use crate::plan::inspect::{contains, outer_columns, replace, walk};
 use crate::plan::{Marker, build};
 
 /// Where an expression stands, which decides what it may contain.
@@ -62,6 +63,8 @@ pub enum Step {
     Compute(Expr, Column),
     /// An aggregate without GROUP BY, which may refer to this block's columns.
     Subquery(LogicalPlan),
+    /// A subquery that is run only for the rows that meet a condition.
+    Guarded(LogicalPlan, Expr),
     Window(Expr, Column),
     /// A list, whose elements become rows.
     Unnest(Expr, Column),
@@ -71,7 +74,7 @@ pub enum Step {
 impl Step {
     pub fn outputs(&self) -> Vec<Column> {
         match self {
-            Self::Subquery(plan) => plan.schema().columns(),
+            Self::Subquery(plan) | Self::Guarded(plan, _) => plan.schema().columns(),
             Self::Compute(_, column)
             | Self::Window(_, column)
             | Self::Unnest(_, column)
@@ -84,6 +87,10 @@ impl Step {
     pub fn inputs(&self) -> Vec<Column> {
         match self {
             Self::Subquery(plan) => outer_columns(plan),
+            Self::Guarded(plan, guard) => outer_columns(plan)
+                .into_iter()
+                .chain(guard.column_refs().into_iter().cloned())
+                .collect(),
             Self::Compute(expr, _) | Self::Window(expr, _) | Self::Unnest(expr, _) => {
                 expr.column_refs().into_iter().cloned().collect()
             }
@@ -283,14 +290,38 @@ impl Binder<'_> {
         })))
     }
 
-    /// Adds the nodes for the steps that the current block has collected.
-    pub(super) fn attach_steps(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        let steps = std::mem::take(&mut self.block().steps);
-        self.attach(plan, steps)
+    /// Fails if `expr`, which evaluates its parts only as it needs them, expands a set.
+    pub(super) fn refuse_sets(&mut self, expr: &Expr, construct: &str) -> Result<()> {
+        let reads = |column| contains(expr, |part| part.try_as_col() == Some(column));
+        if self.block().steps.iter().any(|step| matches!(step, Step::Unnest(_, set) if reads(set)))
+        {
+            bail!(FEATURE_NOT_SUPPORTED, "set-returning functions are not allowed in {construct}");
+        }
+        Ok(())
     }
 
-    /// Removes and gives the steps that `needed` comes from, directly or through other steps.
-    pub(super) fn take_steps_for(&mut self, mut needed: HashSet<Column>) -> Vec<Step> {
+    /// Adds the nodes for the steps that the current block has collected.
+    pub(super) fn attach_steps(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        self.attach_steps_under(plan, [])
+    }
+
+    /// The same, given all the expressions that read the steps.
+    pub(super) fn attach_steps_under<'e>(
+        &mut self,
+        plan: LogicalPlan,
+        readers: impl IntoIterator<Item = &'e Expr>,
+    ) -> Result<LogicalPlan> {
+        let steps = std::mem::take(&mut self.block().steps);
+        self.attach(plan, guarded(steps, readers))
+    }
+
+    /// Removes and gives the steps that `readers` need, directly or through other steps.
+    pub(super) fn take_steps_for<'e>(
+        &mut self,
+        readers: impl Iterator<Item = &'e Expr> + Clone,
+    ) -> Vec<Step> {
+        let mut needed: HashSet<Column> =
+            readers.clone().flat_map(Expr::column_refs).cloned().collect();
         let (steps, mut taken) = (&mut self.block().steps, Vec::new());
         // A step can only use those before it.
         for position in (0..steps.len()).rev() {
@@ -299,7 +330,7 @@ impl Binder<'_> {
                 taken.insert(0, steps.remove(position));
             }
         }
-        taken
+        guarded(taken, readers)
     }
 
     pub(super) fn attach_steps_for(
@@ -307,7 +338,7 @@ impl Binder<'_> {
         plan: LogicalPlan,
         expr: &Expr,
     ) -> Result<LogicalPlan> {
-        let steps = self.take_steps_for(expr.column_refs().into_iter().cloned().collect());
+        let steps = self.take_steps_for([expr].into_iter());
         self.attach(plan, steps)
     }
 
@@ -331,7 +362,7 @@ impl Binder<'_> {
             if ready.is_empty() {
                 return Err(Error::internal("the steps of a SELECT wait for each other"));
             }
-            let (mut windows, mut lists) = (Vec::new(), Vec::new());
+            let (mut windows, mut lists, mut guarded) = (Vec::new(), Vec::new(), Vec::new());
             for step in ready {
                 match step {
                     Step::Compute(expr, column) => {
@@ -343,10 +374,12 @@ impl Binder<'_> {
                     Step::PartitionId(column) => {
                         plan = Marker::PartitionId(column.name).over(plan)?
                     }
+                    Step::Guarded(subquery, guard) => guarded.push((subquery, guard)),
                     Step::Window(call, column) => windows.push((call, column)),
                     Step::Unnest(list, column) => lists.push((list, column)),
                 }
             }
+            plan = self.guarded_joins(plan, guarded)?;
             plan = unnest(super::window::attach(plan, windows)?, lists)?;
         }
         Ok(plan)

@@ -88,6 +88,21 @@ impl Binder<'_> {
         Ok(self.call(&internal::JOIN_SEPARATED, vec![pairs], Type::TEXT))
     }
 
+    /// `string_agg` of `bytea`, by way of hexadecimal text, which joins and sorts as the bytes do.
+    fn join_bytes(&mut self, arguments: Vec<Typed>, mut modifiers: Modifiers) -> Result<Typed> {
+        let mut texts = Vec::new();
+        for bytes in arguments {
+            let bytes = self.convert(bytes, Type::BYTEA, Coercion::Implicit)?;
+            let text = self.call_named("encode", vec![bytes.clone(), Typed::text("hex")])?;
+            for key in modifiers.order_by.iter_mut().filter(|key| key.expr == bytes.expr) {
+                key.expr = text.expr.clone();
+            }
+            texts.push(text);
+        }
+        let joined = self.over_collected("string_agg", texts, &modifiers)?;
+        self.call_named("decode", vec![joined, Typed::text("hex")])
+    }
+
     /// The aggregates that are a function of all the values, collected in an array.
     pub(super) fn over_collected(
         &mut self,
@@ -97,7 +112,11 @@ impl Binder<'_> {
     ) -> Result<Typed> {
         let types = types_of(&arguments);
         let (finish, inputs) = match (name, &arguments[..]) {
-            ("array_agg", [value]) => return self.collect(value, modifiers),
+            ("array_agg", [value]) => {
+                let all = self.collect(value, modifiers)?;
+                self.records.inherit(&all.expr, [&value.expr]);
+                return Ok(all);
+            }
             ("collect_list" | "collect_set", [value]) => {
                 let all = self.collect_present(
                     value,
@@ -118,6 +137,9 @@ impl Binder<'_> {
                 }
                 let separator = self.coalesce(vec![separator, Typed::text("")])?;
                 ("array_to_string", vec![self.collect_present(&value, modifiers)?, separator])
+            }
+            ("string_agg", [_, _]) if types.iter().all(|&ty| is_implicit(ty, Type::BYTEA)) => {
+                return self.join_bytes(arguments, modifiers.clone());
             }
             ("json_agg" | "jsonb_agg", [value]) => {
                 let json = self.call_named(

@@ -42,6 +42,7 @@ impl Binder<'_> {
         let otherwise = results.next();
         let branches = tests.into_iter().map(Box::new).zip(results).collect();
         let case = Expr::Case(Case::new(base.map(Box::new), branches, otherwise));
+        self.refuse_sets(&case, "CASE")?;
         self.records.inherit(&case, &records);
         Ok(Typed::new(case, ty))
     }

@@ -20,7 +20,7 @@ use itertools::Itertools;
 
 use super::Binder;
 use crate::error::{FromDataFusion, IntoDataFusion};
-use crate::plan::inspect::{contains, outer_columns, replace, walk_plan};
+use crate::plan::inspect::{contains, may_fail, outer_columns, replace, walk_plan};
 use crate::plan::{Table, build};
 
 pub struct Domain {
@@ -31,6 +31,9 @@ pub struct Domain {
     /// Whether the domain was joined in anywhere. If not, equalities stood in for it, and the
     /// pushed plan has no NULL in its copies of the columns.
     is_joined: bool,
+    /// Whether it leaves out rows for which the plan must not run, so that nothing may stand in
+    /// for it.
+    is_guarded: bool,
 }
 
 /// A plan with the domain pushed into it, and its copy of each of the domain's columns.
@@ -45,7 +48,12 @@ impl Domain {
     fn is_used_by(&self, plan: &LogicalPlan) -> bool {
         let mut is_used = outer_columns(plan).iter().any(|column| self.columns.contains(column));
         walk_plan(plan, &mut |node| is_used |= self.widened(node).is_some());
-        is_used
+        is_used || self.is_only_guard() && may_fail(plan)
+    }
+
+    /// A guard alone is one row or none, and so is cheap to put under all that can fail.
+    fn is_only_guard(&self) -> bool {
+        self.is_guarded && self.columns.len() == 1
     }
 
     /// The name and new columns of the working table that `node` scans, if it is one of ours.
@@ -160,8 +168,13 @@ impl Binder<'_> {
         if columns.is_empty() {
             return build::join(left, right, kind, conditions);
         }
-        let mut domain =
-            Domain { source: left.clone(), columns, working: Vec::new(), is_joined: false };
+        let mut domain = Domain {
+            source: left.clone(),
+            columns,
+            working: Vec::new(),
+            is_joined: false,
+            is_guarded: false,
+        };
         let is_summary = kind == JoinType::Inner
             && matches!(&right, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty());
         let attempt = |this: &mut Self, domain: &mut Domain| match &right {
@@ -181,6 +194,39 @@ impl Binder<'_> {
             return build::filter(with_summary(domain.source, pushed, matching)?, conditions);
         }
         build::join(domain.source, pushed, kind, [conditions, matching].concat())
+    }
+
+    /// Joins subqueries that are aggregates without GROUP BY, each run only for the rows of `left`
+    /// that meet its guard. The other rows get the aggregates' values over no rows.
+    pub(super) fn guarded_joins(
+        &mut self,
+        left: LogicalPlan,
+        subqueries: Vec<(LogicalPlan, Expr)>,
+    ) -> Result<LogicalPlan> {
+        if subqueries.is_empty() {
+            return Ok(left);
+        }
+        let guards = subqueries.iter().map(|_| self.fresh("guard")).collect_vec();
+        let named = subqueries
+            .iter()
+            .zip(&guards)
+            .map(|((_, test), guard)| test.clone().alias(&guard.name));
+        let left = self.evaluated_once(build::extend(left, named)?, false)?;
+        let mut joined = left.clone();
+        for ((subquery, _), guard) in subqueries.iter().zip(guards) {
+            let LogicalPlan::Aggregate(aggregate) = subquery else {
+                return Err(Error::internal("a guarded subquery is not an aggregate"));
+            };
+            let mut columns = outer_columns(subquery);
+            columns.retain(|column| left.schema().has_column(column));
+            columns.push(guard.clone());
+            let source = build::filter(left.clone(), vec![Expr::Column(guard)])?;
+            let mut domain =
+                Domain { source, columns, working: Vec::new(), is_joined: false, is_guarded: true };
+            let (pushed, copies) = self.push_into_groups(aggregate, &mut domain)?;
+            joined = with_summary(joined, pushed, domain.matching(&copies))?;
+        }
+        Ok(joined)
     }
 
     /// Takes out the conditions that refer to `outer`, as far as they can be moved to the top.
@@ -326,8 +372,10 @@ impl Binder<'_> {
                     copies,
                 ))
             }
-            LogicalPlan::Sort(sort) => self.push(&sort.input, domain),
-            LogicalPlan::Limit(limit) => self.push_into_limit(limit, domain),
+            LogicalPlan::Sort(sort) if !domain.is_only_guard() => self.push(&sort.input, domain),
+            LogicalPlan::Limit(limit) if !domain.is_only_guard() => {
+                self.push_into_limit(limit, domain)
+            }
             LogicalPlan::Join(join) => self.push_into_join(join, domain),
             LogicalPlan::Union(union) => {
                 let names =
@@ -344,7 +392,10 @@ impl Binder<'_> {
                 }
                 Ok((build::union(inputs)?, names.into_iter().map(Expr::Column).collect()))
             }
-            LogicalPlan::Unnest(_) | LogicalPlan::Extension(_) => {
+            LogicalPlan::Unnest(_)
+            | LogicalPlan::Extension(_)
+            | LogicalPlan::Sort(_)
+            | LogicalPlan::Limit(_) => {
                 let (input, copies) = self.push(plan.inputs()[0], domain)?;
                 Ok((rebuild(plan, input, |expr| domain.resolve(expr, &copies))?, copies))
             }
@@ -365,7 +416,7 @@ impl Binder<'_> {
         conditions: &[Expr],
         domain: &Domain,
     ) -> Result<Option<(Pushed, Vec<Expr>)>> {
-        if domain.is_used_by(input) {
+        if domain.is_guarded || domain.is_used_by(input) {
             return Ok(None);
         }
         let (mut equals, mut rest) = (vec![None; domain.columns.len()], Vec::new());

@@ -281,7 +281,7 @@ impl Binder<'_> {
                 (values.into_iter().map(|value| Typed::new(value, ty)).collect(), ty)
             }
         };
-        Ok(self.call(&internal::ARRAY, values, ty.array()))
+        Ok(self.call_passing_records(&internal::ARRAY, values, ty.array()))
     }
 
     /// Subscripts and field selection.
@@ -339,11 +339,12 @@ impl Binder<'_> {
         arguments: Vec<Typed>,
     ) -> Result<Vec<Named>> {
         let (function, arguments, result) = self.overload(name, arguments)?;
-        let call = self.call(function, arguments, result);
+        let call = self.call_passing_records(function, arguments, result);
         if function.shape == Shape::Value {
             return Ok(vec![call.named("")]);
         }
-        let row = self.unnested(name, call.expr)?;
+        let row = self.unnested(name, call.expr.clone())?;
+        self.records.inherit(&row, [&call.expr]);
         Ok(match function.shape.columns(result)[..] {
             [(name, ty)] => vec![Typed::new(row, ty).named(name)],
             ref pair => pair
@@ -378,7 +379,7 @@ impl Binder<'_> {
         match subscript {
             Subscript::Index { index } => {
                 let arguments = vec![value, bound(Some(index), 0)?];
-                Ok(self.call(&internal::ELEMENT, arguments, ty.element()))
+                Ok(self.call_passing_records(&internal::ELEMENT, arguments, ty.element()))
             }
             Subscript::Slice { lower_bound, upper_bound, stride: None } => {
                 let arguments = vec![
@@ -386,7 +387,7 @@ impl Binder<'_> {
                     bound(lower_bound.as_ref(), 1)?,
                     bound(upper_bound.as_ref(), i32::MAX)?,
                 ];
-                Ok(self.call(&internal::SLICE, arguments, ty))
+                Ok(self.call_passing_records(&internal::SLICE, arguments, ty))
             }
             Subscript::Slice { .. } => bail!(SYNTAX_ERROR, "syntax error at or near \":\""),
         }

@@ -1,15 +1,22 @@
 //! FROM and its joins.
 
+mod rows_from;
+
+use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
 use firesteel_catalog::{Error, Result, bail, error};
 use itertools::Itertools;
-use sqlparser::ast::{Join, JoinConstraint, JoinOperator, TableFactor, TableWithJoins};
+use sqlparser::ast::{
+    FunctionArg, Join, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor,
+    TableWithJoins,
+};
 
 use super::arguments::arranged;
 use super::block::{Clause, Step};
 use super::scope::{Scope, find_column};
+use super::subquery::guarded;
 use super::{Binder, Named};
-use crate::parse::{Name, identifier, too_deep};
+use crate::parse::{Name, identifier, is_rows_from, too_deep};
 use crate::plan::build;
 use crate::plan::inspect::outer_columns;
 use crate::postgres::coercion::Coercion;
@@ -65,17 +72,9 @@ impl Binder<'_> {
                 ..
             }
             | TableFactor::Function { name, alias, args, with_ordinality, .. } => {
-                let name = self.function_name(name)?;
-                let bind = |this: &mut Self| match crate::storage::format_read_by(&name) {
-                    Some(format) if !*with_ordinality => {
-                        this.file_function(&name, format, args, alias.as_ref())
-                    }
-                    _ => this.table_function(
-                        &name,
-                        &arranged(&name, args)?.iter().map(AsRef::as_ref).collect_vec(),
-                        *with_ordinality,
-                        alias.as_ref(),
-                    ),
+                let bind = |this: &mut Self| match is_rows_from(name) {
+                    true => this.rows_from(args, *with_ordinality, alias.as_ref()),
+                    false => this.function_source(name, args, *with_ordinality, alias.as_ref()),
                 };
                 (self.in_scope(&mut preceding.clone(), bind)?, None)
             }
@@ -108,6 +107,25 @@ impl Binder<'_> {
         };
         let scope = scope.aliased(alias)?;
         Ok((self.apply_join_hints(plan, &scope)?, scope))
+    }
+
+    fn function_source(
+        &mut self,
+        name: &ObjectName,
+        arguments: &[FunctionArg],
+        with_ordinality: bool,
+        alias: Option<&TableAlias>,
+    ) -> Result<Source> {
+        let name = self.function_name(name)?;
+        match crate::storage::format_read_by(&name) {
+            Some(format) if !with_ordinality => self.file_function(&name, format, arguments, alias),
+            _ => self.table_function(
+                &name,
+                &arranged(&name, arguments)?.iter().map(AsRef::as_ref).collect_vec(),
+                with_ordinality,
+                alias,
+            ),
+        }
     }
 
     fn join(
@@ -180,6 +198,9 @@ impl Binder<'_> {
     fn padded_side(&mut self, side: Source, kind: JoinType, padding: JoinType) -> Result<Source> {
         let (plan, mut scope) = side;
         let is_padded = kind == JoinType::Full || kind == padding;
+        if is_padded {
+            self.refuse_recursion(&plan, "an outer join")?;
+        }
         if !is_padded || scope.ranges.iter().all(|range| range.presence.is_some()) {
             return Ok((plan, scope));
         }
@@ -199,7 +220,10 @@ impl Binder<'_> {
         conditions: Vec<Expr>,
     ) -> Result<LogicalPlan> {
         let mut spanning = Vec::new();
-        for step in std::mem::take(&mut self.block().steps) {
+        let conditions = conditions.into_iter().flat_map(split_conjunction_owned).collect_vec();
+        let steps = std::mem::take(&mut self.block().steps);
+        // A guard may read the other side, which a FULL join cannot give it.
+        for step in if kind == JoinType::Full { steps } else { guarded(steps, &conditions) } {
             let reads = |plan: &LogicalPlan| {
                 step.inputs().iter().any(|column| plan.schema().has_column(column))
             };
@@ -217,7 +241,7 @@ impl Binder<'_> {
             _ if spanning.is_empty() => self.dependent_join(left, right, kind, conditions),
             JoinType::Inner => {
                 let product = self.dependent_join(left, right, kind, Vec::new())?;
-                build::filter(self.attach(product, spanning)?, conditions)
+                self.filter_with_steps(product, spanning, conditions)
             }
             JoinType::Right => {
                 self.join_laterally(right, left, JoinType::Left, spanning, conditions)
@@ -241,11 +265,25 @@ impl Binder<'_> {
         let outward = |expr| super::decorrelate::refer_outward(expr, left.schema());
         let steps = steps.into_iter().map(|step| match step {
             Step::Compute(expr, column) => Ok(Step::Compute(outward(expr)?, column)),
+            Step::Guarded(plan, guard) => Ok(Step::Guarded(plan, outward(guard)?)),
             other => Ok(other),
         });
-        let right = self.attach(right, steps.collect::<Result<_>>()?)?;
-        let right = build::filter(right, conditions.into_iter().map(outward).try_collect()?)?;
+        let conditions = conditions.into_iter().map(outward).try_collect()?;
+        let right = self.filter_with_steps(right, steps.collect::<Result<_>>()?, conditions)?;
         self.dependent_join(left, right, kind, Vec::new())
+    }
+
+    /// The conditions that need none of `steps` go first, so that subqueries see fewer rows.
+    fn filter_with_steps(
+        &mut self,
+        plan: LogicalPlan,
+        steps: Vec<Step>,
+        conditions: Vec<Expr>,
+    ) -> Result<LogicalPlan> {
+        let (plain, dependent) = conditions.into_iter().partition(|test: &Expr| {
+            test.column_refs().iter().all(|column| plan.schema().has_column(column))
+        });
+        build::filter(self.attach(build::filter(plan, plain)?, steps)?, dependent)
     }
 
     /// Gives the conditions, and puts the merged columns first in `scope`.

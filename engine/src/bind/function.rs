@@ -80,7 +80,10 @@ impl Binder<'_> {
 
     pub(super) fn function_call(&mut self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
         match (name, &arguments[..]) {
-            ("coalesce", [_, ..]) | ("nvl" | "ifnull", [_, _]) => self.coalesce(arguments),
+            ("coalesce", [_, ..]) | ("nvl" | "ifnull", [_, _]) => {
+                arguments.iter().try_for_each(|value| self.refuse_sets(&value.expr, "COALESCE"))?;
+                self.coalesce(arguments)
+            }
             ("greatest" | "least", [_, ..]) => self.extreme(arguments, name == "greatest"),
             ("nullif", [value, other]) => self.null_if(value.clone(), other.clone()),
             ("if", [test, _, _]) => {
@@ -94,6 +97,10 @@ impl Binder<'_> {
                     ),
                     ty,
                 ))
+            }
+            ("array_to_json", [array, ..]) if array.ty == Type::of(Base::Record).array() => {
+                arguments[0] = self.record_as_json(array.clone())?;
+                self.call_named(name, arguments)
             }
             ("pg_typeof", [value]) => Ok(Typed::constant(value.ty.oid(), Type::of(Base::RegType))),
             ("spark_partition_id", []) => Ok(self.partition_id()),

@@ -13,7 +13,7 @@ use super::arguments::plain_arguments;
 use super::block::{Clause, Step};
 use super::expr::unparenthesized;
 use super::{Binder, Named, Typed};
-use crate::parse::{At, Name};
+use crate::parse::{At, Name, is_distinct_sets};
 use crate::plan::build;
 use crate::plan::inspect::{replace, walk};
 use crate::postgres::aggregate::extreme;
@@ -75,6 +75,10 @@ impl Binder<'_> {
             GroupByExpr::Expressions(items, modifiers) if modifiers.is_empty() => items,
             other => return Err(Error::unsupported(other)),
         };
+        let (is_distinct, items) = match &items[..] {
+            [first, rest @ ..] if is_distinct_sets(first) => (true, rest),
+            all => (false, all),
+        };
         let (mut keys, mut sets) = (Vec::new(), vec![Vec::new(); usize::from(!items.is_empty())]);
         for item in items {
             let choices = self
@@ -90,6 +94,10 @@ impl Binder<'_> {
                 .cartesian_product(&choices)
                 .map(|(set, more)| [&set[..], more].concat())
                 .collect();
+        }
+        if is_distinct {
+            let members = |set: &Vec<usize>| set.iter().copied().sorted().dedup().collect_vec();
+            sets = sets.into_iter().unique_by(members).collect();
         }
         Ok(GroupBy { keys, sets })
     }
@@ -244,7 +252,7 @@ impl Binder<'_> {
             .iter()
             .map(|key| &key.expr)
             .chain(aggregates.iter().map(|(call, _)| call));
-        let early = self.take_steps_for(inputs.flat_map(Expr::column_refs).cloned().collect());
+        let early = self.take_steps_for(inputs);
         let plan = self.attach(plan, early)?;
         let mut lost: HashSet<Column> = plan.schema().columns().into_iter().collect();
         let mut calls =

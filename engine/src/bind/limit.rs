@@ -8,6 +8,7 @@ use sqlparser::ast::{self, Expr as Ast, LimitClause};
 
 use super::block::Clause;
 use super::order::order_items;
+use super::scope::Scope;
 use super::{Binder, Bound, Typed};
 use crate::parse::is_moved_count;
 use crate::plan::build;
@@ -15,16 +16,24 @@ use crate::plan::inspect::reads_rows;
 use crate::postgres::function::internal;
 
 impl Binder<'_> {
-    /// Sorts and limits a query whose `order` is set.
-    pub(super) fn sort_and_limit(&mut self, mut bound: Bound, query: &ast::Query) -> Result<Bound> {
+    /// Sorts and limits a query whose `order` is set, and whose FROM gave `scope`.
+    pub(super) fn sort_and_limit(
+        &mut self,
+        mut bound: Bound,
+        scope: Scope,
+        query: &ast::Query,
+    ) -> Result<Bound> {
         let is_ordered = !order_items(query)?.is_empty();
         let with_ties = query.fetch.as_ref().is_some_and(|clause| clause.with_ties);
         if with_ties && !is_ordered {
             bail!(SYNTAX_ERROR, "WITH TIES cannot be specified without ORDER BY clause");
         }
-        let (counts, source) = self.in_block(Default::default(), |this| {
+        let (counts, source) = self.in_block(scope, |this| {
             this.block().clause = Clause::Limit;
-            Ok((this.row_counts(query)?, this.attach_steps(build::one_row())?))
+            let counts = this.row_counts(query)?;
+            let readers = counts.iter().flatten().map(|count| &count.expr);
+            let source = this.attach_steps_under(build::one_row(), readers)?;
+            Ok((counts, source))
         })?;
         if counts.iter().flatten().any(|count| reads_rows(&count.expr)) {
             return self.limit_by_rank(bound, counts, source, with_ties);
@@ -79,6 +88,9 @@ impl Binder<'_> {
         let Some(count) = count else { return Ok(None) };
         let value = self.expr(count)?;
         let value = self.assign(value, Type::INT8, &format!("argument of {clause}"))?;
+        if !self.block().mentions.is_empty() {
+            bail!(INVALID_COLUMN_REFERENCE, "argument of {clause} must not contain variables");
+        }
         Ok(Some(self.call(&internal::ROW_COUNT, vec![value, Typed::text(clause)], Type::INT8)))
     }
 

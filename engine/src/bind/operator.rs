@@ -9,6 +9,7 @@ use super::compare::comparison;
 use super::expr::unparenthesized;
 use super::typed::no_such_operator;
 use super::{Binder, Typed, literal};
+use crate::parse::prefixed;
 use crate::plan::build;
 use crate::postgres::coercion::{Coercion, is_implicit, is_number};
 use crate::postgres::function::arithmetic::Arithmetic;
@@ -237,15 +238,11 @@ impl Binder<'_> {
         escape: Option<&Ast>,
     ) -> Result<Typed> {
         let symbol = kind.symbol(negated);
-        // sqlparser reads `LIKE ALL (…)` as a call of a function named ALL.
-        if let Ast::Function(call) = pattern
-            && crate::parse::Name::from(&call.name).parts == ["all"]
-            && let [patterns] = super::arguments::plain_arguments(call)?[..]
-        {
-            return self.quantified_by(text, &symbol, patterns, true);
+        if let Some(patterns) = prefixed(pattern, "ALL") {
+            return self.quantified_by(text, &symbol, unparenthesized(patterns), true);
         }
-        if any {
-            return self.quantified_by(text, &symbol, pattern, false);
+        if let Some(patterns) = prefixed(pattern, "SOME").or(any.then_some(pattern)) {
+            return self.quantified_by(text, &symbol, unparenthesized(patterns), false);
         }
         let (text, mut pattern) = (self.expr(text)?, self.expr(pattern)?);
         if escape.is_some() || kind == Pattern::Similar {

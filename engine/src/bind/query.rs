@@ -1,5 +1,7 @@
 //! A whole query: WITH, the body, and VALUES.
 
+mod self_reference;
+
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -63,11 +65,14 @@ impl Binder<'_> {
         let visible_ctes = self.ctes.len();
         let bound = self.nested(|this| {
             query.with.iter().try_for_each(|with| this.with(with))?;
-            let bound = match bare(&query.body) {
+            let (bound, scope) = match bare(&query.body) {
                 SetExpr::Select(select) => this.select(select, order_items(query)?)?,
-                body => this.body(body).and_then(|bound| this.order_outputs(bound, query))?,
+                body => (
+                    this.body(body).and_then(|bound| this.order_outputs(bound, query))?,
+                    Scope::default(),
+                ),
             };
-            this.sort_and_limit(bound, query)
+            this.sort_and_limit(bound, scope, query)
         });
         self.ctes.truncate(visible_ctes);
         bound
@@ -75,7 +80,7 @@ impl Binder<'_> {
 
     pub(super) fn body(&mut self, body: &SetExpr) -> Result<Bound> {
         match body {
-            SetExpr::Select(select) => self.select(select, &[]),
+            SetExpr::Select(select) => Ok(self.select(select, &[])?.0),
             SetExpr::Query(query) => self.query(query),
             SetExpr::SetOperation { .. } => self.nested(|this| this.set_operation(body)),
             SetExpr::Values(values) => self.values(values),
@@ -127,8 +132,10 @@ impl Binder<'_> {
                 ))
                 .at(cte.alias.name.span.start);
             }
-            let recursive = if with.recursive { self.recursive(&name, cte)? } else { None };
-            let mut bound = recursive.map_or_else(|| self.typed_query(&cte.query), Ok)?;
+            let mut bound = match with.recursive {
+                true => self.maybe_recursive(&name, cte)?,
+                false => self.typed_query(&cte.query)?,
+            };
             rename_columns(&mut bound.columns, &cte.alias)?;
             bound.plan = self.evaluated_once(
                 bound.plan,
@@ -289,9 +296,7 @@ impl Binder<'_> {
         let columns = names.iter().map(|name| self.fresh(name)).collect_vec();
         let mut plans = Vec::new();
         for row in rows {
-            let steps = self.take_steps_for(
-                row.iter().flat_map(|value| value.expr.column_refs()).cloned().collect(),
-            );
+            let steps = self.take_steps_for(row.iter().map(|value| &value.expr));
             let values =
                 row.into_iter().zip(&columns).map(|(value, column)| value.expr.alias(&column.name));
             plans.push(build::project(self.attach(build::one_row(), steps)?, values.collect())?);

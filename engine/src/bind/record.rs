@@ -17,7 +17,7 @@ use super::{Binder, Named, Typed};
 use crate::parse::{At, Name, identifier};
 use crate::plan::build;
 use crate::postgres::coercion::Coercion;
-use crate::postgres::function::internal;
+use crate::postgres::function::{Function, internal};
 
 #[derive(Clone)]
 struct Field {
@@ -93,13 +93,29 @@ impl Binder<'_> {
         let (mut shape, mut values) = (Vec::new(), Vec::new());
         for Named { name, value } in fields {
             let value = self.settle(value)?;
-            let fields = self.records.get(&value.expr).filter(|_| value.ty.is(Base::Record));
+            let fields = self.records.get(&value.expr).filter(|_| value.ty.base == Base::Record);
             shape.push(Field { name, ty: value.ty, fields: fields.cloned() });
             values.push(value);
         }
         let record = self.call(&internal::RECORD, values, Type::of(Base::Record));
         self.records.0.insert(record.expr.clone(), shape);
         Ok(record)
+    }
+
+    /// Calls a function whose result has no records but those of its arguments.
+    pub(super) fn call_passing_records(
+        &mut self,
+        function: &'static Function,
+        arguments: Vec<Typed>,
+        result: Type,
+    ) -> Typed {
+        let records = arguments.iter().filter(|value| value.ty.base == Base::Record);
+        let records = records.map(|value| value.expr.clone()).collect_vec();
+        let call = self.call(function, arguments, result);
+        if result.base == Base::Record {
+            self.records.inherit(&call.expr, &records);
+        }
+        call
     }
 
     /// Reads the fields of a record back from its text.
@@ -109,16 +125,18 @@ impl Binder<'_> {
         }
         let shape = self.records.get(&record.expr).filter(|_| !record.ty.is_array).cloned();
         let shape = shape.ok_or_else(|| {
-            Error::unsupported("taking apart a record from an array, an aggregate or a function")
+            Error::unsupported(
+                "ordering an array of records, or taking apart a record of unknown fields",
+            )
         })?;
         let read = |(Field { name, ty, fields }, position)| {
             let arguments = vec![record.clone(), Typed::constant(position, Type::INT4)];
             let text = self.call(&internal::RECORD_FIELD, arguments, Type::TEXT);
-            self.records.0.extend(fields.map(|fields| (text.expr.clone(), fields)));
             let value = match ty.is(Base::Record) {
                 true => Typed::new(text.expr, ty),
                 false => self.convert(text, ty, Coercion::Explicit)?,
             };
+            self.records.0.extend(fields.map(|fields| (value.expr.clone(), fields)));
             Ok(value.named(name))
         };
         shape.into_iter().zip(0i32..).map(read).collect()
@@ -141,9 +159,12 @@ impl Binder<'_> {
         self.json_object(fields, presence)
     }
 
-    fn record_as_json(&mut self, value: Typed) -> Result<Typed> {
-        if !value.ty.is(Base::Record) {
+    pub(super) fn record_as_json(&mut self, value: Typed) -> Result<Typed> {
+        if value.ty.base != Base::Record {
             return Ok(value);
+        }
+        if value.ty.is_array {
+            return self.map_elements(value, Self::record_as_json);
         }
         let fields = self.stored_fields(&value)?;
         self.json_object(fields, Some(value.expr.is_not_null()))

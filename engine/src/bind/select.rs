@@ -11,16 +11,24 @@ use sqlparser::ast::{
 use super::block::Clause;
 use super::column_name::column_name;
 use super::operator::terms;
+use super::scope::Scope;
 use super::{Binder, Bound, Named};
 use crate::parse::hint::parse_hints;
 use crate::parse::{identifier, is_star};
 use crate::plan::build;
 
 impl Binder<'_> {
-    /// The result is not sorted yet, but has the columns that `order_by` needs.
-    pub(super) fn select(&mut self, select: &Select, order_by: &[OrderByExpr]) -> Result<Bound> {
+    /// The result is not sorted yet, but has the columns that `order_by` needs. Also gives what
+    /// FROM names.
+    pub(super) fn select(
+        &mut self,
+        select: &Select,
+        order_by: &[OrderByExpr],
+    ) -> Result<(Bound, Scope)> {
         refuse_other_dialects(select)?;
-        self.in_block(Default::default(), |this| this.select_block(select, order_by))
+        self.in_block(Default::default(), |this| {
+            Ok((this.select_block(select, order_by)?, std::mem::take(&mut this.block().scope)))
+        })
     }
 
     fn select_block(&mut self, select: &Select, order_by: &[OrderByExpr]) -> Result<Bound> {
@@ -56,6 +64,9 @@ impl Binder<'_> {
             _ => Vec::new(),
         };
 
+        if !self.block().aggregates.is_empty() {
+            self.refuse_recursive_aggregate(&select.from)?;
+        }
         let block = self.block();
         if !group_by.is_absent()
             || having.is_some()
@@ -73,7 +84,8 @@ impl Binder<'_> {
                 .attach_steps_for(plan, &having)
                 .and_then(|plan| build::filter(plan, vec![having]))?;
         }
-        let plan = self.attach_steps(plan)?;
+        let plan =
+            self.attach_steps_under(plan, targets.iter().map(|target| &target.value.expr))?;
         let mut plan = self.project(plan, &mut targets)?;
 
         if select.distinct == Some(Distinct::Distinct) {
@@ -124,7 +136,7 @@ impl Binder<'_> {
             plan = self.dependent_join(plan, join.plan, join.kind, join.conditions)?;
             dependent.extend(join.residual);
         }
-        build::filter(self.attach_steps(plan)?, dependent)
+        build::filter(self.attach_steps_under(plan, [&build::all(dependent.clone())])?, dependent)
     }
 
     fn targets(&mut self, select: &Select) -> Result<Vec<Named>> {

@@ -52,6 +52,11 @@ impl Binder<'_> {
             all.plan = if is_all { all.plan } else { self.distinct(all.plan, &mut all.columns)? };
             return Ok(all);
         }
+        for (side, input) in inputs.iter().enumerate() {
+            if is_all || side == 1 && *op != SetOperator::Intersect {
+                self.refuse_recursion(&input.plan, &op.to_string())?;
+            }
+        }
         // Each row is tagged with its side, and each distinct row counts its tags.
         for (side, input) in inputs.iter_mut().enumerate() {
             input.columns.extend(

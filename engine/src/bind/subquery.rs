@@ -3,13 +3,16 @@
 //! Each kind is put as an aggregate with exactly one row, which is then joined to the enclosing
 //! query. EXISTS and IN at the top of WHERE become semi and anti joins instead.
 
+mod guard;
+
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, SortExpr, lit};
 use firesteel_catalog::{Error, Result, Type, bail};
+pub use guard::guarded;
 use itertools::Itertools;
 use sqlparser::ast::{Expr as Ast, InTarget, Query, UnaryOperator};
 
@@ -38,7 +41,9 @@ impl Binder<'_> {
                 self.block().clause.name()
             )));
         }
-        self.typed_query(query)
+        let bound = self.typed_query(query)?;
+        self.refuse_recursion(&bound.plan, "a subquery")?;
+        Ok(bound)
     }
 
     /// Binds `expr`. A subquery that is written twice gives one value, so that GROUP BY and
@@ -153,19 +158,55 @@ impl Binder<'_> {
 
     pub(super) fn array_subquery(&mut self, query: &Query) -> Result<Typed> {
         let (Bound { plan, order, .. }, value) = self.single_column(query)?;
+        self.array_of_rows(plan, value, order)
+    }
+
+    /// What `convert` makes of each element of `array`. A NULL array stays NULL.
+    pub(super) fn map_elements(
+        &mut self,
+        array: Typed,
+        convert: fn(&mut Self, Typed) -> Result<Typed>,
+    ) -> Result<Typed> {
+        if self.block().clause == Clause::Standalone {
+            return Err(Error::unsupported("converting an array of records in this expression"));
+        }
+        let (element, number) = (self.fresh("element"), self.fresh("number"));
+        self.records.inherit(&Expr::Column(element.clone()), [&array.expr]);
+        let array = self.materialize(array);
+        let list = self.block().capture(array.clone())?;
+        let numbers = self.call(&internal::ORDINALS, vec![list.clone()], Type::INT8.array()).expr;
+        let plan = unnest(
+            build::one_row(),
+            vec![(list.expr, element.clone()), (numbers, number.clone())],
+        )?;
+        let value = convert(self, Typed::new(Expr::Column(element), array.ty.element()))?;
+        let all = self.array_of_rows(plan, value, vec![Expr::Column(number).sort(true, false)])?;
+        Ok(Typed::new(build::case(vec![(array.expr.is_not_null(), all.expr)], None), all.ty))
+    }
+
+    fn array_of_rows(
+        &mut self,
+        plan: LogicalPlan,
+        value: Typed,
+        order: Vec<SortExpr>,
+    ) -> Result<Typed> {
         if value.ty.is_array {
             return Err(crate::postgres::array::multidimensional());
         }
         let collect = AggregateFunction::new_udf(
             array_agg_udaf(),
-            vec![value.expr],
+            vec![value.expr.clone()],
             false,
             None,
             order,
             None,
         );
         let [array] = self.summarize(plan, [Expr::AggregateFunction(collect)])?;
-        self.coalesce(vec![Typed::new(array, value.ty.array()), Typed::untyped(Some("{}"))])
+        let ty = value.ty.array();
+        let empty = self.call(&internal::ARRAY, Vec::new(), ty);
+        let array = self.coalesce(vec![Typed::new(array, ty), empty])?;
+        self.records.inherit(&array.expr, [&value.expr]);
+        Ok(array)
     }
 
     fn has_rows(&mut self, plan: LogicalPlan) -> Result<Expr> {
@@ -242,11 +283,10 @@ impl Binder<'_> {
             let (value, member) = self.equality_keys(value.clone(), member.value.clone())?;
             let value = self.materialize(value);
             let outer = self.block().capture(value.clone())?;
-            let is_found = self.has_rows(build::filter(
-                bound.plan.clone(),
-                vec![member.clone().eq(outer.expr)],
-            )?)?;
-            let is_absent = self.surely_absent(value.expr, bound.plan, member)?;
+            // This comes first, so that the search below is not taken for its guard.
+            let is_absent = self.surely_absent(value.expr, bound.plan.clone(), member.clone())?;
+            let is_found =
+                self.has_rows(build::filter(bound.plan, vec![member.eq(outer.expr)])?)?;
             return Ok(Typed::boolean(build::case(
                 vec![(is_found, lit(true)), (is_absent, lit(false))],
                 None,

@@ -31,17 +31,22 @@ fn parse_sign(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
     Some(operand.map(|expr| Expr::UnaryOp { op, expr: Box::new(expr) }))
 }
 
-/// Keeps VARIADIC with its argument, and SYMMETRIC with the lower bound of its BETWEEN.
+/// Keeps VARIADIC with its argument, SYMMETRIC with the lower bound of its BETWEEN, and ALL or SOME
+/// with the patterns of its LIKE.
 fn parse_prefixed(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
     let next = parser.peek_token_ref();
     let Token::Word(word) = &next.token else { return None };
-    let name = ["VARIADIC", "SYMMETRIC", "ASYMMETRIC"]
+    let name = ["VARIADIC", "SYMMETRIC", "ASYMMETRIC", "ALL", "SOME"]
         .into_iter()
         .find(|name| word.quote_style.is_none() && word.value.eq_ignore_ascii_case(name))?;
+    if matches!(name, "ALL" | "SOME") && parser.peek_nth_token_ref(1).token != Token::LParen {
+        return None;
+    }
     let prefix = Ident::with_span(next.span, name);
     parser.advance_token();
     let value = match name {
         "VARIADIC" => parser.parse_expr(),
+        "ALL" | "SOME" => parser.parse_prefix(),
         _ => parser.parse_subexpr(PostgreSqlDialect {}.prec_value(Precedence::Between)),
     };
     Some(value.map(|value| Expr::Prefixed { prefix, value: Box::new(value) }))

@@ -15,7 +15,7 @@ use dialect::Firesteel;
 pub(crate) use dialect::prefixed;
 use firesteel_catalog::{Error, Result, SqlState, Type, bail, error};
 use itertools::Itertools;
-pub(crate) use respell::{Exclusion, is_moved_count, is_star};
+pub(crate) use respell::{Exclusion, is_distinct_sets, is_moved_count, is_rows_from, is_star};
 use sqlparser::ast::{Expr, Ident, ObjectName, Query};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
@@ -134,7 +134,7 @@ fn with_parser<T>(sql: &str, work: impl FnOnce(&mut Parser, usize) -> Result<T>)
 
 /// Puts a syntax error down to a clause that is valid elsewhere, if the statement has one.
 fn explained(error: Error, tokens: &[TokenWithSpan]) -> Error {
-    const UNPARSED: [[&str; 2]; 9] = [
+    const UNPARSED: [[&str; 2]; 8] = [
         ["SORT", "BY"],
         ["DISTRIBUTE", "BY"],
         ["CLUSTER", "BY"],
@@ -143,7 +143,6 @@ fn explained(error: Error, tokens: &[TokenWithSpan]) -> Error {
         ["SEARCH", "DEPTH"],
         ["SEARCH", "BREADTH"],
         [")", "CYCLE"],
-        ["BY", "DISTINCT"],
     ];
     if error.state() != SqlState::SYNTAX_ERROR {
         return error;

@@ -1,6 +1,9 @@
 //! Respells the syntax that sqlparser lacks, in tokens that it can parse. Where that leaves a mark
 //! in the syntax tree, a function here reads it back.
 
+mod clauses;
+
+pub use clauses::{is_distinct_sets, is_rows_from};
 use sqlparser::ast::{AccessExpr, Expr, Value, WindowSpec};
 use sqlparser::dialect::Dialect;
 use sqlparser::keywords::Keyword;
@@ -40,14 +43,19 @@ impl Exclusion {
 const MOVED_COUNT: &str = "see LIMIT";
 
 pub fn is_moved_count(count: &Expr) -> bool {
-    matches!(count, Expr::Value(value) if matches!(&value.value, Value::Placeholder(text) if text == MOVED_COUNT))
+    is_placeholder(count, MOVED_COUNT)
 }
 
-/// The `*` of `(value).*` becomes a field's name, in a kind of quotes that no SQL text can have.
-const STAR_QUOTE: Option<char> = Some('[');
+fn is_placeholder(expr: &Expr, mark: &str) -> bool {
+    matches!(expr, Expr::Value(value) if matches!(&value.value, Value::Placeholder(text) if text == mark))
+}
 
+/// A kind of quotes that no SQL text can have.
+const MARK_QUOTE: Option<char> = Some('[');
+
+/// The `*` of `(value).*` becomes a field's name.
 pub fn is_star(access: &AccessExpr) -> bool {
-    matches!(access, AccessExpr::Dot(Expr::Identifier(name)) if name.quote_style == STAR_QUOTE)
+    matches!(access, AccessExpr::Dot(Expr::Identifier(name)) if name.quote_style == MARK_QUOTE)
 }
 
 /// What has been seen since an opening bracket.
@@ -66,7 +74,7 @@ struct Brackets {
 
 pub fn respell(tokens: Vec<TokenWithSpan>, dialect: &dyn Dialect) -> Vec<TokenWithSpan> {
     let (mut out, mut open) = (Vec::with_capacity(tokens.len()), Vec::<Brackets>::new());
-    for token in tokens {
+    for token in clauses::respell_clauses(tokens) {
         match (&token.token, open.last_mut()) {
             (Token::CustomBinaryOperator(symbol), _)
                 if let Some(parts) = split(symbol, dialect) =>
@@ -80,7 +88,7 @@ pub fn respell(tokens: Vec<TokenWithSpan>, dialect: &dyn Dialect) -> Vec<TokenWi
                     .take(2)
                     .eq([&Token::Period, &Token::RParen]) =>
             {
-                out.push(TokenWithSpan::new(Token::make_word("*", STAR_QUOTE), token.span));
+                out.push(TokenWithSpan::new(Token::make_word("*", MARK_QUOTE), token.span));
                 continue;
             }
             (Token::LParen, _) => {

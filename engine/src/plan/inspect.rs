@@ -5,6 +5,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use firesteel_catalog::Result;
 
+use super::{Marker, MarkerNode};
 use crate::error::FromDataFusion;
 
 /// Calls `visit` on `expr` and everything in it.
@@ -57,6 +58,22 @@ pub fn may_vary(plan: &LogicalPlan) -> bool {
         || matches!(plan, LogicalPlan::Aggregate(aggregate) if !aggregate.aggr_expr.is_empty());
     each_expression(plan, |expr| varies |= expr.is_volatile());
     varies || plan.inputs().into_iter().any(may_vary)
+}
+
+/// Every operation that can raise an error is a function call.
+pub fn calls_function(expr: &Expr) -> bool {
+    contains(expr, |part| matches!(part, Expr::ScalarFunction(_)))
+}
+
+/// Whether `plan` may raise an error or never end, apart from what it shares with other plans.
+#[recursive::recursive]
+pub fn may_fail(plan: &LogicalPlan) -> bool {
+    if matches!(MarkerNode::of(plan), Some(MarkerNode { marker: Marker::Shared(_), .. })) {
+        return false;
+    }
+    let mut fails = matches!(plan, LogicalPlan::RecursiveQuery(_));
+    each_expression(plan, |expr| fails |= calls_function(expr));
+    fails || plan.inputs().into_iter().any(may_fail)
 }
 
 /// Replaces each outermost part of `expr` for which `replacement` gives something.
