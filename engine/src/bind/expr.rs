@@ -120,6 +120,10 @@ impl Binder<'_> {
             },
             Ast::UnaryOp { op, expr } => self.unary(op, expr),
             Ast::BinaryOp { left, op, right } => self.binary(expr, left, op, right),
+            Ast::IsNormalized { expr, form, negated } => self.is_normalized(expr, form, *negated),
+            Ast::IsJson { expr, kind, unique_keys, negated } => {
+                self.is_json(expr, kind, unique_keys, *negated)
+            }
             Ast::IsNull(operand) => self.null_test(operand, Expr::is_null),
             Ast::IsNotNull(operand) => self.null_test(operand, Expr::is_not_null),
             Ast::IsTrue(operand) => self.test(operand, "IS TRUE", Expr::is_true),

@@ -7,6 +7,7 @@ use sqlparser::ast::{self, FunctionArguments};
 use super::arguments::{argument_list, plain_arguments};
 use super::block::Step;
 use super::hypothetical::HYPOTHETICAL;
+use super::json_records::RecordFunction;
 use super::typed::{no_such_function, types_of};
 use super::{Binder, Named, Typed, aggregate, window};
 use crate::parse::Name;
@@ -73,6 +74,10 @@ impl Binder<'_> {
             }
             ("row", _) => {
                 self.row_items(plain_arguments(call)?).and_then(|fields| self.record(fields))
+            }
+            ("normalize" | "row_to_json", _) => self.special_call(&name, &plain_arguments(call)?),
+            _ if RecordFunction::named(&name).is_some() => {
+                bail!(FEATURE_NOT_SUPPORTED, "{name} is supported only in FROM")
             }
             _ => self.call_with(&name, argument_list(call)),
         }

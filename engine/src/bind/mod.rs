@@ -28,6 +28,7 @@ mod grouping;
 mod hints;
 mod hypothetical;
 mod insert;
+mod json_records;
 mod limit;
 mod literal;
 mod operator;
@@ -41,6 +42,7 @@ mod select;
 mod set_operation;
 mod subquery;
 mod table_function;
+mod text_forms;
 mod typed;
 mod window;
 

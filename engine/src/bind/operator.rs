@@ -134,7 +134,7 @@ impl Binder<'_> {
             ("!~" | "!~*" | "!~~" | "!~~*", _) => {
                 Ok(Typed::boolean(!self.operate(left, &symbol[1..], right)?.expr))
             }
-            ("~~" | "~~*", _) => self.like(left, symbol, right),
+            ("~~" | "~~*", _) if !left.ty.is(Base::Bytea) => self.like(left, symbol, right),
             ("~" | "~*", _) => {
                 let left = self.padded(left);
                 self.call_named(symbol, vec![left, right])

@@ -10,6 +10,7 @@ use sqlparser::ast::{Expr as Ast, FunctionArg, TableAlias};
 use super::arguments::split_argument;
 use super::block::{Clause, Step};
 use super::from::Source;
+use super::json_records::{RecordFunction, column_definitions, needless_definitions};
 use super::scope::Scope;
 use super::typed::no_such_function;
 use super::{Binder, Bound, Named, Typed};
@@ -28,13 +29,20 @@ impl Binder<'_> {
     ) -> Result<Source> {
         let Bound { plan, mut columns, .. } = self.in_block(Scope::default(), |this| {
             this.block().clause = Clause::From;
-            let arguments = this.exprs(arguments.iter().copied())?;
-            match this.series(name, &arguments)?.filter(|_| !with_ordinality) {
-                Some(series) => Ok(series),
-                None => this.expand(name, arguments, with_ordinality),
-            }
+            let columns = match (RecordFunction::named(name), column_definitions(alias)?) {
+                (Some(function), defined) => this.json_records(function, arguments, defined)?,
+                (None, Some(_)) => return Err(needless_definitions()),
+                (None, None) => {
+                    let arguments = this.exprs(arguments.iter().copied())?;
+                    match this.series(name, &arguments)?.filter(|_| !with_ordinality) {
+                        Some(series) => return Ok(series),
+                        None => this.result_columns(name, arguments)?,
+                    }
+                }
+            };
+            this.expand(columns, with_ordinality)
         })?;
-        let is_scalar = columns.len() == 1;
+        let is_scalar = columns.len() == 1 && RecordFunction::named(name).is_none();
         let lone_name = alias
             .filter(|_| columns.len() == 1 + usize::from(with_ordinality))
             .map(|alias| identifier(&alias.name));
@@ -70,13 +78,8 @@ impl Binder<'_> {
         Ok(Some(bound))
     }
 
-    fn expand(
-        &mut self,
-        name: &str,
-        arguments: Vec<Typed>,
-        with_ordinality: bool,
-    ) -> Result<Bound> {
-        let mut columns: Vec<Named> = if name == "unnest" && !arguments.is_empty() {
+    fn result_columns(&mut self, name: &str, arguments: Vec<Typed>) -> Result<Vec<Named>> {
+        Ok(if name == "unnest" && !arguments.is_empty() {
             arguments
                 .into_iter()
                 .map(|array| self.function_columns(name, vec![array]))
@@ -86,7 +89,10 @@ impl Binder<'_> {
             self.function_columns(name, arguments)?
         } else {
             vec![self.function_call(name, arguments)?.named("")]
-        };
+        })
+    }
+
+    fn expand(&mut self, mut columns: Vec<Named>, with_ordinality: bool) -> Result<Bound> {
         if with_ordinality {
             let list = |step: &Step| match step {
                 Step::Unnest(list, _) => Some(list.clone()),

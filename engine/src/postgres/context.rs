@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use firesteel_catalog::{Result, Snapshot, SqlState};
 use parking_lot::Mutex;
+use rand_xoshiro::Xoroshiro128StarStar;
 
 use super::datetime::{TimestampTz, Zone};
 use super::interrupt::Interrupt;
@@ -44,6 +45,8 @@ pub(crate) struct SettingsState {
 pub struct Context {
     pub identity: Identity,
     pub interrupt: Interrupt,
+    /// The generator that `setseed` has started, if it was called.
+    pub(crate) seeded: Mutex<Option<Xoroshiro128StarStar>>,
     settings: Mutex<SettingsState>,
     catalog: Mutex<Arc<Snapshot>>,
     transaction_start: AtomicI64,
@@ -58,6 +61,7 @@ impl Context {
         Self {
             identity,
             interrupt: Interrupt::default(),
+            seeded: Mutex::default(),
             settings: Mutex::new(SettingsState { current: settings.clone(), lasting: settings }),
             catalog: Mutex::new(catalog),
             transaction_start: TimestampTz::now().0.into(),

@@ -7,6 +7,7 @@
 //! | `input`, `output` | Whole columns from and to text |
 //! | `coercion`, `cast` | Which conversions exist, and their kernels |
 //! | `function`, `aggregate` | The built-in functions |
+//! | `regex` | Regular expressions |
 //! | `context`, `settings`, `interrupt` | The state of a connection that functions can see |
 //! | `names` | Name look-up along the search path, and the `reg*` types |
 
@@ -24,5 +25,6 @@ pub(crate) mod json;
 pub(crate) mod names;
 pub mod numeric;
 pub mod output;
+mod regex;
 pub(crate) mod settings;
 pub mod value;

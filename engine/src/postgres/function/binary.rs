@@ -94,7 +94,9 @@ pub fn register(r: &mut Registry) {
     scalar!(r, "length", |bytes: &[u8], encoding: &str| -> i32 {
         Encoding::named(encoding)?.read(bytes)?.chars().count() as i32
     });
-    scalar!(r, "pg_client_encoding", || -> Name<&str> { Name("UTF8") });
+    for name in ["pg_client_encoding", "getdatabaseencoding"] {
+        scalar!(r, name, || -> Name<&str> { Name("UTF8") });
+    }
     scalar!(r, "gen_random_uuid", || -> Uuid {
         uuid::Builder::from_random_bytes(rand::random()).into_uuid()
     })

@@ -335,4 +335,13 @@ fn register_spans(r: &mut Registry) {
         series(from, to, step, |at| at.plus(step, &zone))?
     })
     .returns_set();
+    scalar!(r, "generate_series", zones as Zones, |from: TimestampTz,
+                                                   to: TimestampTz,
+                                                   step: Interval,
+                                                   zone: &str|
+     -> List<TimestampTz> {
+        let zone = zones.named(zone)?;
+        series(from, to, step, |at| at.plus(step, zone))?
+    })
+    .returns_set();
 }

@@ -11,14 +11,16 @@ use itertools::Itertools;
 
 pub use super::arrays::{ARRAY, ELEMENT, ORDINALS, SLICE};
 pub use super::date_fields::{EXTRACT, extracted_type};
+pub use super::json_checks::IS_JSON;
+pub use super::json_records::{JSON_ROW, JSON_ROWS};
 pub use super::jsons::{JSON_LIST, JSON_MERGE, JSON_RECORD};
 pub use super::math::series_length;
 pub use super::numeric_math::VARIANCE;
 use super::ordering::sort_keys;
+pub use super::ordering::{DROP_REPEATS, JOIN_SEPARATED, ROW_COUNT};
 pub use super::ordering::{
     GREATEST, LEAST, MODE, PERCENTILE_CONT, PERCENTILE_DISC, QUANTIFIED, SORT_DISTINCT, SORT_KEY,
 };
-pub use super::ordering::{DROP_REPEATS, JOIN_SEPARATED, ROW_COUNT};
 pub use super::parameters::{SPREAD, before_variadic};
 pub use super::records::{RECORD_FIELD, RECORD_KEY};
 use super::strings::Texts;

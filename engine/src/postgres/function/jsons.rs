@@ -62,11 +62,11 @@ pub fn require(document: &str, kind: Kind, action: &str) -> Result<()> {
     }
 }
 
-fn array_elements(document: &str) -> Result<Vec<&str>> {
+pub fn array_elements(document: &str) -> Result<Vec<&str>> {
     require(document, Kind::Array, "extract elements from").and_then(|()| elements(document))
 }
 
-fn object_members(document: &str) -> Result<Vec<json::Member<'_>>> {
+pub fn object_members(document: &str) -> Result<Vec<json::Member<'_>>> {
     require(document, Kind::Object, "extract members from").and_then(|()| members(document))
 }
 
@@ -130,9 +130,19 @@ pub fn register(r: &mut Registry) {
     }
     r.generic(
         "array_to_json",
-        |types| returning(types, Type::JSON).filter(|_| matches!(types, [ty] if ty.is_array)),
+        |types| matches!(types, [ty] if ty.is_array).then(|| (types.to_vec(), Type::JSON)),
         convert,
     );
+    r.generic(
+        "array_to_json",
+        |types| {
+            matches!(types, [ty, _] if ty.is_array)
+                .then(|| (vec![types[0], Type::BOOL], Type::JSON))
+        },
+        convert_with_lines,
+    );
+    // The binder has made an object of the row.
+    r.fixed("row_to_json", &[Type::JSON, Type::BOOL], Type::JSON, convert_with_lines);
     register_jsonb(r);
 }
 
@@ -197,6 +207,24 @@ fn converted(call: &Call) -> Result<Vec<ArrayRef>> {
 
 fn convert(call: &Call) -> Result<ArrayRef> {
     crate::postgres::value::map(&converted(call)?[0], |text: &str| finished(call, text.to_owned()))
+}
+
+/// If the second argument is true, each outermost element or member starts a line.
+fn convert_with_lines(call: &Call) -> Result<ArrayRef> {
+    const BREAK: &str = ",\n ";
+    let (values, breaks) = (converted(call)?, call.reader::<bool>(1)?);
+    let values = Reader::<&str>::new(&values[0])?;
+    let member = |(key, value): json::Member| format!("{}:{value}", quote(&key));
+    build(call.rows, |row| {
+        let Some((json, breaks)) = values.get(row).zip(breaks.get(row)) else { return Ok(None) };
+        Ok(Some(match Kind::of(json) {
+            Kind::Array if breaks => format!("[{}]", elements(json)?.join(BREAK)),
+            Kind::Object if breaks => {
+                format!("{{{}}}", members(json)?.into_iter().map(member).join(BREAK))
+            }
+            _ => json.to_owned(),
+        }))
+    })
 }
 
 fn build_array(call: &Call) -> Result<ArrayRef> {

@@ -3,6 +3,7 @@
 //! Arrow's kernel compiles a regular expression for every batch, which costs more than the
 //! matching does on the short vectors of the tuned path.
 
+use encoding_rs::mem::decode_latin1;
 use firesteel_catalog::{Error, Result, error};
 use memchr::memmem::Finder;
 
@@ -12,6 +13,11 @@ use super::{Compiled, Registry, scalar};
 pub fn register(r: &mut Registry) {
     scalar!(r, "~~", patterns as Compiled<Like>, |text: &str, pattern: &str| -> bool {
         patterns.get(&[pattern], || Like::new(pattern))?.matches(text)
+    });
+    // LATIN1 makes one character of each byte.
+    scalar!(r, "~~", patterns as Compiled<Like>, |bytes: &[u8], pattern: &[u8]| -> bool {
+        let pattern = decode_latin1(pattern);
+        patterns.get(&[&pattern], || Like::new(&pattern))?.matches(&decode_latin1(bytes))
     });
     scalar!(r, "~~*", patterns as Compiled<Like>, |text: &str, pattern: &str| -> bool {
         patterns.get(&[pattern], || Like::new(&lower(pattern)))?.matches(&lower(text))

@@ -118,7 +118,8 @@ fn register_floats(r: &mut Registry) {
         in_range(base.powf(exponent), are_finite, are_finite && base != 0.0)?
     });
     scalar!(r, "pi", || -> f64 { std::f64::consts::PI });
-    scalar!(r, "random", || -> f64 { rand::random() }).volatile();
+    scalar!(r, "erf", |a: f64| -> f64 { libm::erf(a) });
+    scalar!(r, "erfc", |a: f64| -> f64 { libm::erfc(a) });
     scalar!(r, "isnan", |a: f64| -> bool { a.is_nan() });
     scalar!(r, "width_bucket", |value: f64, low: f64, high: f64, count: i32| -> i32 {
         if value.is_nan() || !low.is_finite() || !high.is_finite() {

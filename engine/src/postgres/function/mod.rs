@@ -11,7 +11,9 @@ mod dates;
 mod degrees;
 mod formatting;
 pub mod internal;
+mod json_checks;
 mod json_path;
+mod json_records;
 mod jsonb_edits;
 mod jsonb_order;
 mod jsons;
@@ -21,12 +23,13 @@ mod numeric_math;
 mod ordering;
 mod parameters;
 mod patterns;
+mod random;
 mod records;
-mod regex_syntax;
 mod resolve;
 mod sizes;
 mod strings;
 mod system;
+mod unicode;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -170,13 +173,14 @@ impl Registry {
 }
 
 /// Other names of functions: PostgreSQL's own, then Spark's.
-const ALIASES: [(&str, &str); 15] = [
+const ALIASES: [(&str, &str); 16] = [
     ("ceiling", "ceil"),
     ("char_length", "length"),
     ("character_length", "length"),
     ("pow", "power"),
     ("^", "power"),
     ("^@", "starts_with"),
+    ("like", "~~"),
     ("jsonb_exists", "?"),
     ("jsonb_exists_any", "?|"),
     ("jsonb_exists_all", "?&"),
@@ -206,9 +210,11 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         numeric_math::register,
         like::register,
         patterns::register,
+        random::register,
         sizes::register,
         strings::register,
         system::register,
+        unicode::register,
     ];
     families.iter().for_each(|register| register(&mut registry));
     parameters::register(&mut registry);

@@ -1,42 +1,86 @@
 //! Regular expressions, SIMILAR TO and the ESCAPE clause of LIKE.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use arrow::array::ArrayRef;
+use encoding_rs::mem::{decode_latin1, encode_latin1_lossy};
 use firesteel_catalog::{Result, Type, bail, error};
-use regex::{Captures, Match, Regex};
+use itertools::Itertools;
 
 use super::like::ends_with_escape;
-use super::regex_syntax::compile;
 use super::strings::offset;
 use super::{Call, Compiled, Registry, Setup, scalar};
+use crate::postgres::interrupt::Interrupt;
+use crate::postgres::regex::{Found, Regex};
 use crate::postgres::value::{List, Output, build, check_size};
 
-struct Pattern {
-    regex: Regex,
-    is_global: bool,
+struct Patterns<'a> {
+    compiled: Compiled<'a, Regex>,
+    interrupt: &'a Interrupt,
 }
 
-type Patterns<'a> = Compiled<'a, Pattern>;
+impl<'a> Setup<'a> for Patterns<'a> {
+    fn new(call: &Call<'a>) -> Self {
+        Self { compiled: Compiled::new(call), interrupt: &call.context.interrupt }
+    }
+}
 
 impl Patterns<'_> {
-    fn any(&mut self, pattern: &str, flags: &str) -> Result<&Pattern> {
-        self.get(&[pattern, flags], || {
-            Ok(Pattern { regex: compile(pattern, flags)?, is_global: flags.contains('g') })
-        })
+    fn any(&mut self, pattern: &str, flags: &str) -> Result<Pattern<'_>> {
+        let regex = self.compiled.get(&[pattern, flags], || Regex::new(pattern, flags))?;
+        Ok(Pattern { regex, interrupt: self.interrupt })
     }
 
     /// For functions that have no use for the `g` flag.
-    fn regex(&mut self, pattern: &str, flags: &str) -> Result<&Regex> {
-        match self.any(pattern, flags)? {
-            Pattern { is_global: true, .. } => {
-                bail!(
-                    INVALID_PARAMETER_VALUE,
-                    "this function does not support the \"global\" option"
-                )
-            }
-            Pattern { regex, .. } => Ok(regex),
+    fn regex(&mut self, pattern: &str, flags: &str) -> Result<Pattern<'_>> {
+        if flags.contains('g') {
+            bail!(INVALID_PARAMETER_VALUE, "this function does not support the \"global\" option");
         }
+        self.any(pattern, flags)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Pattern<'a> {
+    regex: &'a Regex,
+    interrupt: &'a Interrupt,
+}
+
+impl Pattern<'_> {
+    fn is_match(self, text: &str) -> Result<bool> {
+        self.regex.is_match(text, self.interrupt)
+    }
+
+    fn first(self, text: &str) -> Result<Option<Found<'_>>> {
+        self.regex.find(text, 0, true, self.interrupt)
+    }
+
+    /// Finding the groups costs more than finding the match.
+    fn all(
+        self,
+        text: &str,
+        start: usize,
+        with_groups: bool,
+    ) -> impl Iterator<Item = Result<Found<'_>>> {
+        self.regex.find_all(text, start, with_groups, self.interrupt)
+    }
+
+    fn count(self, text: &str, start: usize) -> Result<i32> {
+        self.all(text, start, false).process_results(|all| all.count() as i32)
+    }
+
+    /// In a pattern without groups, the whole match stands for the first.
+    fn first_group_number(self) -> usize {
+        self.regex.group_count.min(1)
+    }
+
+    fn first_group(self, text: &str) -> Result<Option<&str>> {
+        Ok(self.first(text)?.and_then(|found| found.get(self.first_group_number())))
+    }
+
+    fn groups(self, found: Found<'_>) -> List<&str> {
+        (self.first_group_number()..=self.regex.group_count).map(|group| found.get(group)).collect()
     }
 }
 
@@ -50,27 +94,28 @@ macro_rules! with_flags {
 
 pub fn register(r: &mut Registry) {
     scalar!(r, "~", patterns as Patterns, |text: &str, pattern: &str| -> bool {
-        patterns.regex(pattern, "")?.is_match(text)
+        patterns.regex(pattern, "")?.is_match(text)?
     });
     scalar!(r, "~*", patterns as Patterns, |text: &str, pattern: &str| -> bool {
-        patterns.regex(pattern, "i")?.is_match(text)
+        patterns.regex(pattern, "i")?.is_match(text)?
     });
     with_flags!(r, "regexp_like", patterns, flags, |text: &str, pattern: &str| -> bool {
-        patterns.regex(pattern, flags)?.is_match(text)
+        patterns.regex(pattern, flags)?.is_match(text)?
     });
     scalar!(r, "substring", patterns as Patterns, |text: &str, pattern: &str| -> Option<&str> {
-        first_group(patterns.regex(pattern, "")?, text)
+        patterns.regex(pattern, "")?.first_group(text)?
     });
     scalar!(r, "substring", patterns as Patterns, |text: &str,
                                                    pattern: &str,
                                                    escape: &str|
      -> Option<&str> {
-        first_group(patterns.regex(&similar_to_regex(pattern, escape)?, "")?, text)
+        patterns.regex(&similar_to_regex(pattern, escape)?, "")?.first_group(text)?
     });
     with_flags!(r, "regexp_match", patterns, flags, |text: &str,
                                                      pattern: &str|
      -> Option<List<&str>> {
-        patterns.regex(pattern, flags)?.captures(text).map(groups)
+        let pattern = patterns.regex(pattern, flags)?;
+        pattern.first(text)?.map(|found| pattern.groups(found))
     });
     with_flags!(
         r,
@@ -78,12 +123,10 @@ pub fn register(r: &mut Registry) {
         patterns,
         flags,
         |text: &str, pattern: &str| -> List<List<&str>> {
-            let Pattern { regex, is_global } = patterns.any(pattern, flags)?;
-            all_captures(regex, text, 0)
-                .take(if *is_global { usize::MAX } else { 1 })
-                .map(groups)
-                .map(Some)
-                .collect()
+            let (pattern, most) =
+                (patterns.any(pattern, flags)?, if flags.contains('g') { usize::MAX } else { 1 });
+            let all = pattern.all(text, 0, true).take(most);
+            all.map_ok(|found| Some(pattern.groups(found))).collect::<Result<_>>()?
         },
         returns_arrays
     );
@@ -91,8 +134,7 @@ pub fn register(r: &mut Registry) {
                                                        pattern: &str,
                                                        with: &str|
      -> Cow<str> {
-        let Pattern { regex, is_global } = patterns.any(pattern, flags)?;
-        replace(regex, text, with, 1, i32::from(!is_global))?
+        replace(patterns.any(pattern, flags)?, text, with, 1, i32::from(!flags.contains('g')))?
     });
     scalar!(r, "regexp_replace", patterns as Patterns, |text: &str,
                                                         pattern: &str,
@@ -107,34 +149,34 @@ pub fn register(r: &mut Registry) {
                                                        start: i32,
                                                        nth: i32|
      -> Cow<str> {
-        replace(&patterns.any(pattern, flags)?.regex, text, with, start, nth)?
+        replace(patterns.any(pattern, flags)?, text, with, start, nth)?
     });
     with_flags!(r, "regexp_split_to_array", patterns, flags, |text: &str,
                                                               pattern: &str|
      -> List<&str> {
-        split(patterns.regex(pattern, flags)?, text)
+        split(patterns.regex(pattern, flags)?, text)?
     });
     with_flags!(
         r,
         "regexp_split_to_table",
         patterns,
         flags,
-        |text: &str, pattern: &str| -> List<&str> { split(patterns.regex(pattern, flags)?, text) },
+        |text: &str, pattern: &str| -> List<&str> { split(patterns.regex(pattern, flags)?, text)? },
         returns_set
     );
     scalar!(r, "regexp_count", patterns as Patterns, |text: &str, pattern: &str| -> i32 {
-        all_matches(patterns.regex(pattern, "")?, text, 0).count() as i32
+        patterns.regex(pattern, "")?.count(text, 0)?
     });
     with_flags!(r, "regexp_count", patterns, flags, |text: &str,
                                                      pattern: &str,
                                                      start: i32|
      -> i32 {
-        all_matches(patterns.regex(pattern, flags)?, text, start_byte(text, start)?).count() as i32
+        patterns.regex(pattern, flags)?.count(text, start_byte(text, start)?)?
     });
     let (text, int) = (Type::TEXT, Type::INT4);
     for count in 2..=6 {
         r.fixed("regexp_substr", &[text, text, int, int, text, int][..count], text, |call| {
-            locate(call, 4, |_, found, _| Ok(found.map(|found| found.as_str())))
+            locate(call, 4, |text, found, _| Ok(found.map(|found| &text[found])))
         });
     }
     for count in 2..=7 {
@@ -144,16 +186,18 @@ pub fn register(r: &mut Registry) {
                                                         pattern: &str,
                                                         group: i32|
      -> &str {
-        let captures = patterns.regex(pattern, "")?.captures(text);
-        captures
-            .and_then(|found| found.get(usize::try_from(group).ok()?))
-            .map_or("", |found| found.as_str())
+        let found = patterns.regex(pattern, "")?.first(text)?;
+        found.and_then(|found| found.get(usize::try_from(group).ok()?)).unwrap_or_default()
     });
     scalar!(r, "similar_to_escape", |pattern: &str, escape: &str| -> String {
         similar_to_regex(pattern, escape)?
     });
     scalar!(r, "like_escape", |pattern: &str, escape: &str| -> String {
         like_with_backslashes(pattern, escape)?
+    });
+    scalar!(r, "like_escape", |pattern: &[u8], escape: &[u8]| -> Vec<u8> {
+        let rewritten = like_with_backslashes(&decode_latin1(pattern), &decode_latin1(escape))?;
+        encode_latin1_lossy(&rewritten).into_owned()
     });
 }
 
@@ -171,41 +215,12 @@ fn start_byte(text: &str, start: i32) -> Result<usize> {
     Ok(byte + usize::from(byte == text.len() && text.chars().count() < skipped))
 }
 
-/// Repeats a search. Unlike the regex crate's iterators, this finds an empty match right after
-/// another match, as PostgreSQL does.
-fn successive<'t, T>(
-    text: &'t str,
-    mut start: usize,
-    find: impl Fn(usize) -> Option<(Match<'t>, T)>,
-) -> impl Iterator<Item = T> {
-    std::iter::from_fn(move || {
-        let (found, value) = (start <= text.len()).then(|| find(start))??;
-        start = found.end();
-        if found.is_empty() {
-            start += text[start..].chars().next().map_or(1, char::len_utf8);
-        }
-        Some(value)
-    })
-}
-
-fn all_matches<'t>(regex: &Regex, text: &'t str, start: usize) -> impl Iterator<Item = Match<'t>> {
-    successive(text, start, move |at| regex.find_at(text, at).map(|found| (found, found)))
-}
-
-fn all_captures<'t>(
-    regex: &Regex,
-    text: &'t str,
-    start: usize,
-) -> impl Iterator<Item = Captures<'t>> {
-    successive(text, start, move |at| regex.captures_at(text, at).map(|all| (all.get_match(), all)))
-}
-
 /// Gives `answer` each row's text, match and number. After the text and the pattern come, if
 /// they are given, the start and the count, and from `flags_at` the flags and the group.
 fn locate<'a, T: Output>(
     call: &Call<'a>,
     flags_at: usize,
-    answer: impl Fn(&'a str, Option<Match<'a>>, usize) -> Result<Option<T>>,
+    answer: impl Fn(&'a str, Option<Range<usize>>, usize) -> Result<Option<T>>,
 ) -> Result<ArrayRef> {
     let mut patterns = Patterns::new(call);
     let (texts, sources) = (call.reader::<&str>(0)?, call.reader::<&str>(1)?);
@@ -220,14 +235,14 @@ fn locate<'a, T: Output>(
         let start = start_byte(text, start.unwrap_or(1))?;
         let skipped = at_least(1, "n", nth.unwrap_or(1))? - 1;
         let flags = flags.as_ref().map_or("", |flags| flags.value(row));
-        let regex = patterns.regex(sources.value(row), flags)?;
-        let found = match at_least(0, "subexpr", group.unwrap_or(0))? {
-            // A pattern without groups counts as one.
-            group if group == 0 || group == 1 && regex.captures_len() == 1 => {
-                all_matches(regex, text, start).nth(skipped)
-            }
-            group => all_captures(regex, text, start).nth(skipped).and_then(|all| all.get(group)),
+        let pattern = patterns.regex(sources.value(row), flags)?;
+        let group = match at_least(0, "subexpr", group.unwrap_or(0))? {
+            1 => pattern.first_group_number(),
+            group => group,
         };
+        let found =
+            pattern.all(text, start, group > 0).process_results(|mut all| all.nth(skipped))?;
+        let found = found.and_then(|found| found.span(group));
         answer(text, found, row)
     })
 }
@@ -236,8 +251,8 @@ fn position(call: &Call) -> Result<ArrayRef> {
     let ends = call.reader::<i32>(4).ok();
     locate(call, 5, |text, found, row| {
         let byte = match ends.as_ref().map_or(0, |ends| ends.value(row)) {
-            0 => found.map(|found| found.start()),
-            1 => found.map(|found| found.end()),
+            0 => found.map(|found| found.start),
+            1 => found.map(|found| found.end),
             end => {
                 bail!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"endoption\": {end}")
             }
@@ -246,67 +261,57 @@ fn position(call: &Call) -> Result<ArrayRef> {
     })
 }
 
-fn first_group<'a>(regex: &Regex, text: &'a str) -> Option<&'a str> {
-    Some(regex.captures(text)?.get(usize::from(regex.captures_len() > 1))?.as_str())
-}
-
-/// The groups of a match, or the whole match if the pattern has none.
-fn groups(captures: Captures<'_>) -> List<&str> {
-    let texts = captures.iter().map(|group| group.map(|group| group.as_str()));
-    texts.skip(usize::from(captures.len() > 1)).collect()
-}
-
-fn split<'a>(regex: &Regex, text: &'a str) -> List<&'a str> {
+fn split<'a>(pattern: Pattern, text: &'a str) -> Result<List<&'a str>> {
     let (mut parts, mut start) = (Vec::new(), 0);
-    for found in regex.find_iter(text).filter(|found| found.start() < text.len()) {
-        if found.end() > start {
-            parts.push(Some(&text[start..found.start()]));
-            start = found.end();
+    for found in pattern.all(text, 0, false) {
+        let found = found?.range;
+        if found.start < text.len() && found.end > start {
+            parts.push(Some(&text[start..found.start]));
+            start = found.end;
         }
     }
     parts.push(Some(&text[start..]));
-    parts
+    Ok(parts)
 }
 
 /// Replaces the `nth` match from character `start` on, or all of them if that is zero.
 fn replace<'a>(
-    regex: &Regex,
+    pattern: Pattern,
     text: &'a str,
     with: &str,
     start: i32,
     nth: i32,
 ) -> Result<Cow<'a, str>> {
     let start = start_byte(text, start)?;
-    let (skipped, taken) = match at_least(0, "n", nth)? {
+    let (skipped, last) = match at_least(0, "n", nth)? {
         0 => (0, usize::MAX),
-        nth => (nth - 1, 1),
+        nth => (nth - 1, nth),
     };
     let (mut out, mut end) = (String::new(), 0);
-    // Finding the groups costs more than finding the match.
-    if with.contains('\\') {
-        for captures in all_captures(regex, text, start).skip(skipped).take(taken) {
-            out += &text[end..captures.get_match().start()];
-            expand(with, &captures, &mut out)?;
-            end = captures.get_match().end();
-        }
-    } else {
-        for found in all_matches(regex, text, start).skip(skipped).take(taken) {
+    let has_escapes = with.contains('\\');
+    for (index, found) in pattern.all(text, start, has_escapes).take(last).enumerate() {
+        let found = found?;
+        if index >= skipped {
             check_size(out.len() + with.len())?;
-            out.extend([&text[end..found.start()], with]);
-            end = found.end();
+            out += &text[end..found.range.start];
+            if has_escapes {
+                expand(with, &found, &mut out)?
+            } else {
+                out += with
+            }
+            end = found.range.end;
         }
     }
     Ok(if out.is_empty() { text[end..].into() } else { (out + &text[end..]).into() })
 }
 
-fn expand(with: &str, captures: &Captures, out: &mut String) -> Result<()> {
+fn expand(with: &str, found: &Found, out: &mut String) -> Result<()> {
     let mut chars = with.chars().peekable();
     while let Some(c) = chars.next() {
         match chars.next_if(|next| c == '\\' && matches!(next, '1'..='9' | '&' | '\\')) {
             None | Some('\\') => out.push(c),
             Some(group) => {
-                let group = captures.get(group.to_digit(10).unwrap_or(0) as usize);
-                out.push_str(group.map_or("", |group| group.as_str()));
+                out.extend(found.get(group.to_digit(10).unwrap_or(0) as usize));
             }
         }
         check_size(out.len())?;
@@ -340,14 +345,19 @@ fn like_with_backslashes(pattern: &str, escape: &str) -> Result<String> {
 fn similar_to_regex(pattern: &str, escape: &str) -> Result<String> {
     let (escape, mut chars) = (escape_character(escape)?, pattern.chars());
     let (mut out, mut brackets, mut marks) = ("^(?:".to_owned(), 0usize, 0);
-    let marker = escape.map(|escape| format!("{escape}\""));
-    let has_marks = marker.is_some_and(|marker| pattern.contains(&marker));
     while let Some(c) = chars.next() {
         match c {
             _ if Some(c) == escape => match chars.next() {
                 Some('"') if brackets == 0 => {
                     marks += 1;
-                    out.push_str(if marks == 1 { ")(" } else { ")(?:" });
+                    // The first part is to be as short as it can, and then the second as long.
+                    out.push_str(match marks {
+                        1 => "){1,1}?(",
+                        2 => "){1,1}(?:",
+                        _ => {
+                            bail!(INVALID_USE_OF_ESCAPE, "a SIMILAR pattern may mark only one part")
+                        }
+                    });
                 }
                 next => out.extend(next.into_iter().flat_map(|next| ['\\', next])),
             },
@@ -362,7 +372,7 @@ fn similar_to_regex(pattern: &str, escape: &str) -> Result<String> {
                 }
                 out.push(c);
             }
-            '%' => out.push_str(if has_marks && marks == 0 { ".*?" } else { ".*" }),
+            '%' => out.push_str(".*"),
             '_' => out.push('.'),
             '(' => out.push_str("(?:"),
             '.' | '^' | '$' => out.extend(['\\', c]),

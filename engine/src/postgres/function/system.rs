@@ -3,14 +3,17 @@
 use std::time::{Duration, Instant};
 
 use arrow::array::ArrayRef;
-use firesteel_catalog::{Base, Modifier, Result, Type};
+use firesteel_catalog::{Base, Modifier, Result, SqlState, Type};
 
 use super::strings::as_given;
 use super::{Call, Registry, Typing, scalar};
+use crate::parse::parse_type;
+use crate::postgres::cast::cast;
+use crate::postgres::coercion::Coercion;
 use crate::postgres::context::Context;
 use crate::postgres::names::{Resolver, oid_of};
 use crate::postgres::settings::{SERVER_VERSION, Scope};
-use crate::postgres::value::{List, Name, build};
+use crate::postgres::value::{List, Name, build, collect};
 
 pub fn register(r: &mut Registry) {
     scalar!(r, "version", || -> String {
@@ -67,6 +70,13 @@ pub fn register(r: &mut Registry) {
         sleep(seconds, context).map(|()| "")?
     })
     .volatile();
+    scalar!(r, "pg_input_is_valid", context as &Context, |text: &str, ty: &str| -> bool {
+        let read = collect([Some(text)])?;
+        match cast(&read, Type::of(Base::Unknown), parse_type(ty)?, Coercion::Assignment, context) {
+            Err(cause) if cause.state() == SqlState::FEATURE_NOT_SUPPORTED => return Err(cause),
+            result => result.is_ok(),
+        }
+    });
     let counting: Typing = |types| (!types.is_empty()).then(|| (as_given(types).0, Type::INT4));
     r.generic("num_nulls", counting, |call| count_arguments(call, true)).takes_nulls();
     r.generic("num_nonnulls", counting, |call| count_arguments(call, false)).takes_nulls();

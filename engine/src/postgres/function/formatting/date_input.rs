@@ -52,9 +52,10 @@ struct Reader<'a> {
     parts: Parts,
 }
 
-/// Zero stands for a part that is not given, so it conflicts with nothing.
-fn set(slot: &mut i64, value: i64, pattern: &Pattern) -> Result<()> {
-    if *slot != 0 && *slot != value {
+/// Zero stands for a part that is not given, so it conflicts with nothing. PostgreSQL compares a
+/// repeated field as `written` with the earlier one's `value`, which may have been scaled.
+fn set(slot: &mut i64, written: i64, value: i64, pattern: &Pattern) -> Result<()> {
+    if *slot != 0 && *slot != written {
         bail!(INVALID_DATETIME_FORMAT, "\"{}\" contradicts an earlier field", pattern.name);
     }
     *slot = value;
@@ -184,7 +185,8 @@ impl Reader<'_> {
             }
             Part::DayName { is_short } => {
                 let names = WEEKDAYS.map(|name| cut(name, is_short));
-                (self.word(pattern, names)?, &mut self.parts.day_of_week)
+                let day = self.word(pattern, names)?;
+                return set(&mut self.parts.day_of_week, day - 1, day, pattern);
             }
             Part::Meridiem(words) => {
                 self.parts.has_12_hours = true;
@@ -200,13 +202,10 @@ impl Reader<'_> {
                 (self.number(pattern, width)?.0, &mut self.parts.zone_minute)
             }
             Part::ZoneName | Part::ZoneOffset => {
-                return Err(Error::unsupported(format_args!(
-                    "reading pattern \"{}\"",
-                    pattern.name
-                )));
+                bail!(FEATURE_NOT_SUPPORTED, "only to_char can use pattern \"{}\"", pattern.name)
             }
         };
-        set(slot, value, pattern)
+        set(slot, value, value, pattern)
     }
 
     fn zone_sign(&mut self) -> i64 {
@@ -266,6 +265,6 @@ impl Reader<'_> {
             Count::Millisecond => &mut parts.millisecond,
             Count::Microsecond | Count::Fraction(_) => &mut parts.microsecond,
         };
-        set(slot, value, pattern)
+        set(slot, if count == Count::YearWithComma { value } else { number }, value, pattern)
     }
 }

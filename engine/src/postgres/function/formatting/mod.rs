@@ -66,6 +66,11 @@ fn register_dates(r: &mut Registry) {
     scalar!(r, "to_char", dates as Dates, |span: Interval, template: &str| -> Option<String> {
         date_output::write(dates.get(template)?.0, Some(Moment::span(span)))?
     });
+    scalar!(r, "timeofday", dates as Dates, || -> Option<String> {
+        let (template, zone) = dates.get("Dy Mon DD HH24:MI:SS.US YYYY TZ")?;
+        date_output::write(template, Moment::zoned(TimestampTz::now(), zone)?)?
+    })
+    .volatile();
     scalar!(r, "to_date", dates as Dates, |text: &str, template: &str| -> Date {
         date_input::read(dates.get(template)?.0, text)?.date()?
     });
@@ -87,7 +92,7 @@ fn register_numbers(r: &mut Registry) {
     macro_rules! to_char {
         ($($ty:ty),*) => {$(
             scalar!(r, "to_char", numbers as Numbers, |value: $ty, template: &str| -> String {
-                number_output::write(numbers.template(template)?, Number::from(value))
+                number_output::write(numbers.template(template)?, Number::from(value))?
             });
         )*};
     }

@@ -1,7 +1,10 @@
 //! `to_char` of numbers.
 
+use firesteel_catalog::{Error, Result, Type, bail};
+
 use super::number_template::{Item, NumberTemplate, Symbol};
 use super::spelling::{ordinal_suffix, roman};
+use crate::postgres::cast::out_of_range;
 use crate::postgres::numeric::Numeric;
 
 /// The width of the longest Roman numeral.
@@ -74,14 +77,23 @@ impl Digits {
     }
 }
 
-pub fn write(template: &NumberTemplate, number: Number) -> String {
+pub fn write(template: &NumberTemplate, number: Number) -> Result<String> {
     if template.has(Symbol::Exponent) {
-        return scientific(template, number);
+        return Ok(scientific(template, number));
+    }
+    if template.has(Symbol::Brackets) && (template.has(Symbol::Minus) || template.has(Symbol::Sign))
+    {
+        return Err(Error::unsupported("\"MI\" or \"SG\" after \"PR\" in a number template"));
     }
     let digits = match template.has(Symbol::Roman) {
         true => Digits::of(number, 0, 0),
         false => Digits::of(number, template.shift, template.fraction_digits),
     };
+    if let (true, Number::Exact(value)) = (template.has(Symbol::Roman), number)
+        && value.round(0).rescaled(0).is_none_or(|whole| i32::try_from(whole).is_err())
+    {
+        return Err(out_of_range(Type::INT4));
+    }
     Layout::new(template, digits).write()
 }
 
@@ -137,7 +149,7 @@ impl<'a> Layout<'a> {
         Self { template, digits, unused_slots, trim_from, owes_sign, follows_digit: false, out }
     }
 
-    fn write(mut self) -> String {
+    fn write(mut self) -> Result<String> {
         let (template, mut slot) = (self.template, 0);
         let is_roman = template.has(Symbol::Roman);
         for item in &template.items {
@@ -157,6 +169,9 @@ impl<'a> Layout<'a> {
                     slot += 1;
                 }
                 Symbol::Group if self.follows_digit => self.out.push(','),
+                // A numeral has no sign, and PostgreSQL's output ends where `SG` would show one.
+                Symbol::Minus | Symbol::Plus if is_roman => self.pad(),
+                Symbol::Sign if is_roman => break,
                 Symbol::Minus if self.digits.is_negative => self.out.push('-'),
                 Symbol::Plus if !self.digits.is_negative => self.out.push('+'),
                 Symbol::Group | Symbol::Minus | Symbol::Plus => self.pad(),
@@ -168,12 +183,15 @@ impl<'a> Layout<'a> {
                     case.write(&numeral, &mut self.out);
                 }
                 Symbol::Ordinal if !is_roman && self.is_ordinal() => {
+                    if !self.digits.text.ends_with(|c: char| c.is_ascii_digit()) {
+                        bail!(INVALID_TEXT_REPRESENTATION, "\"TH\" needs a number before it");
+                    }
                     case.write(ordinal_suffix(&self.digits.text), &mut self.out);
                 }
                 _ => {}
             }
         }
-        self.out
+        Ok(self.out)
     }
 
     fn roman_numeral(&self) -> String {
@@ -184,7 +202,7 @@ impl<'a> Layout<'a> {
     fn is_ordinal(&self) -> bool {
         !self.digits.is_negative
             && !self.template.has(Symbol::Point)
-            && self.digits.text.starts_with(|c: char| c.is_ascii_digit())
+            && !self.digits.text.starts_with('#')
     }
 
     fn sign(&self) -> char {

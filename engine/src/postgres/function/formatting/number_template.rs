@@ -136,7 +136,7 @@ impl NumberTemplate {
             }
             Symbol::Zero => {
                 self.whole_digits += 1;
-                self.first_zero.get_or_insert(digits);
+                self.first_zero.get_or_insert(digits - self.shift);
             }
             Symbol::AnchoredSign => self.sign_position = digits - self.shift,
             _ => {}

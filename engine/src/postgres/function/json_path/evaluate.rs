@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use firesteel_catalog::{Error, Result, SqlState, error};
+use typed_arena::Arena;
 
-use super::syntax::{Node, Predicate, Step};
+use super::syntax::{LAST_LEVEL, Node, Predicate, Step};
 use crate::postgres::context::Context;
 use crate::postgres::function::jsons::member;
-use crate::postgres::json::{Kind, elements, members, to_text};
+use crate::postgres::json::{Kind, elements, members, quote, to_text};
 use crate::postgres::numeric::Numeric;
 use crate::postgres::value::check_size;
 
@@ -79,6 +80,21 @@ impl<'a> Item<'a> {
             _ => Ok(Vec::new()),
         }
     }
+
+    /// The last level by itself stands for the scalars at any depth.
+    fn descendants(self, first: usize, last: usize) -> Result<Vec<Self>> {
+        let (mut found, mut pending) = (Vec::new(), vec![(self, 0)]);
+        while let Some((next, level)) = pending.pop() {
+            let is_leaf = level > 0 && !matches!(next.kind(), Kind::Array | Kind::Object);
+            if level >= first || is_leaf && [first, last] == [LAST_LEVEL; 2] {
+                found.push(next);
+            }
+            if level < last {
+                pending.extend(next.children()?.into_iter().rev().map(|child| (child, level + 1)));
+            }
+        }
+        Ok(found)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -86,6 +102,8 @@ pub struct Scope<'a> {
     root: &'a str,
     variables: &'a str,
     context: &'a Context,
+    /// Holds the objects that `keyvalue` makes.
+    made: &'a Arena<u8>,
     current: Item<'a>,
     last: i64,
     is_lax: bool,
@@ -94,11 +112,18 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(root: &'a str, variables: &'a str, is_lax: bool, context: &'a Context) -> Self {
+    pub fn new(
+        root: &'a str,
+        variables: &'a str,
+        is_lax: bool,
+        context: &'a Context,
+        made: &'a Arena<u8>,
+    ) -> Self {
         Self {
             root,
             variables,
             context,
+            made,
             current: Item::Json(root),
             last: 0,
             is_lax,
@@ -130,9 +155,9 @@ impl<'a> Scope<'a> {
                 return Ok(());
             }
             Node::Arithmetic(apply, sides) => {
-                let side =
-                    |index: usize| only_number(&self.operands(&sides[index])?, SINGLETON_REQUIRED);
-                Item::Computed(apply(side(0)?, side(1)?)?)
+                let sides = [self.operands(&sides[0])?, self.operands(&sides[1])?];
+                let [left, right] = sides.map(|side| only_number(&side, SINGLETON_REQUIRED));
+                Item::Computed(apply(left?, right?)?)
             }
             Node::Predicate(predicate) => Item::Json(match self.test(predicate)? {
                 Some(true) => "true",
@@ -168,9 +193,14 @@ impl<'a> Scope<'a> {
         };
         let unwraps = matches!(
             step,
-            Step::Member(_) | Step::Members | Step::Filter(_) | Step::Double | Step::Numeric(_)
+            Step::Member(_)
+                | Step::Members
+                | Step::Filter(_)
+                | Step::Double
+                | Step::KeyValue
+                | Step::Numeric(_)
         );
-        self.forgives |= matches!(step, Step::Descendants);
+        self.forgives |= matches!(step, Step::Descendants(..));
         for item in if unwraps && self.is_lax { item.unwrapped()? } else { vec![item] } {
             self.step(item, step)?.into_iter().try_for_each(|next| self.follow(next, rest, out))?;
         }
@@ -195,14 +225,8 @@ impl<'a> Scope<'a> {
             }
             Step::Members if item.kind() == Kind::Object => item.children()?,
             Step::Members => self.misfit(OBJECT_NOT_FOUND, "a JSON path needs an object for .*")?,
-            Step::Descendants => {
-                let (mut found, mut pending) = (Vec::new(), vec![item]);
-                while let Some(next) = pending.pop() {
-                    found.push(next);
-                    pending.extend(next.children()?.into_iter().rev());
-                }
-                found
-            }
+            Step::Descendants(first, last) => item.descendants(*first, *last)?,
+            Step::KeyValue => self.pairs(item)?,
             Step::Elements | Step::Subscripts(_) | Step::Size
                 if !self.is_lax && item.kind() != Kind::Array =>
             {
@@ -233,6 +257,24 @@ impl<'a> Scope<'a> {
             }
             Step::Numeric(apply) => vec![Item::Computed(apply(item.number(NON_NUMERIC_ITEM)?))],
         })
+    }
+
+    /// An object for each member. Their `id` tells where in the document they came from.
+    fn pairs(self, item: Item<'a>) -> Result<Vec<Item<'a>>> {
+        let Some(object) = item.of_kind(Kind::Object) else {
+            return Err(Error::new(
+                OBJECT_NOT_FOUND,
+                "a JSON path needs an object for .keyvalue()",
+            ));
+        };
+        let offset = object.as_ptr().addr().wrapping_sub(self.root.as_ptr().addr());
+        let id = if offset < self.root.len() { offset } else { self.root.len() + self.made.len() };
+        let pair = |(key, value): (Cow<str>, &str)| {
+            let pair = format!("{{\"id\": {id}, \"key\": {}, \"value\": {value}}}", quote(&key));
+            check_size(self.made.len() + pair.len())?;
+            Ok(Item::Json(self.made.alloc_str(&pair)))
+        };
+        members(object)?.into_iter().map(pair).collect()
     }
 
     fn pick(self, all: &[Item<'a>], ranges: &'a [(Node, Option<Node>)]) -> Result<Vec<Item<'a>>> {
@@ -276,9 +318,14 @@ impl<'a> Scope<'a> {
             Predicate::StartsWith(sides) => {
                 self.any_pair(sides, |a, b| Some(a.string()?.starts_with(&*b.string()?)))?
             }
-            Predicate::Like(node, regex) => self.any(
-                self.operands(node)?.into_iter().map(|item| Some(regex.is_match(&item.string()?))),
-            ),
+            Predicate::Like(node, regex) => {
+                let matches = |item: Item| {
+                    item.string()
+                        .map(|text| regex.is_match(&text, &self.context.interrupt))
+                        .transpose()
+                };
+                self.any(self.operands(node)?.into_iter().map(matches).collect::<Result<Vec<_>>>()?)
+            }
         })
     }
 

@@ -6,6 +6,7 @@ mod syntax;
 use arrow::array::ArrayRef;
 use firesteel_catalog::{Error, Result, SqlState, Type, bail};
 use itertools::Itertools;
+use typed_arena::Arena;
 
 use self::evaluate::{Item, Scope, is_about_data};
 use self::syntax::Path;
@@ -65,7 +66,8 @@ fn query<T: Output>(
             bail!(INVALID_PARAMETER_VALUE, "\"vars\" argument is not an object");
         }
         let is_silent = silences.as_ref().map_or(is_operator, |given| given.value(row));
-        let scope = Scope::new(documents.value(row), variables, path.is_lax, call.context);
+        let made = Arena::with_capacity(0);
+        let scope = Scope::new(documents.value(row), variables, path.is_lax, call.context, &made);
         let mut items = Vec::new();
         match scope.evaluate(&path.node, &mut items) {
             Err(cause) if is_silent && is_about_data(&cause) => answer(&items, Ending::Silenced),

@@ -2,15 +2,18 @@
 
 use std::cmp::Ordering;
 
-use firesteel_catalog::{Error, Result, bail, error};
-use regex::Regex;
+use firesteel_catalog::{Error, Result, Type, bail, error};
 
-use crate::postgres::function::regex_syntax::compile;
+use crate::postgres::input::parse_integer;
 use crate::postgres::json::{canonical, to_text};
 use crate::postgres::numeric::Numeric;
+use crate::postgres::regex::Regex;
 
 /// This bounds the depth of the tree, and so the stack that reading and running it take.
 const MAX_NODES: usize = 256;
+
+/// The level that `last` stands for.
+pub const LAST_LEVEL: usize = usize::MAX;
 
 pub struct Path {
     pub is_lax: bool,
@@ -32,7 +35,8 @@ pub enum Node {
 pub enum Step {
     Member(String),
     Members,
-    Descendants,
+    /// Those from one level to another, where the item itself is level 0.
+    Descendants(usize, usize),
     Elements,
     /// Single subscripts, and ranges.
     Subscripts(Vec<(Node, Option<Node>)>),
@@ -40,6 +44,7 @@ pub enum Step {
     Type,
     Size,
     Double,
+    KeyValue,
     Numeric(fn(Numeric) -> Numeric),
 }
 
@@ -54,7 +59,7 @@ pub enum Predicate {
     Exists(Node),
     Compare(fn(Ordering) -> bool, [Node; 2]),
     StartsWith([Node; 2]),
-    Like(Node, Regex),
+    Like(Node, Box<Regex>),
 }
 
 impl From<Predicate> for Node {
@@ -186,7 +191,7 @@ impl<'a> Parser<'a> {
             OPERATORS.iter().find(|(operator, binding)| *binding > looser && self.skip(operator))
         {
             left = match operator {
-                "like_regex" => Predicate::Like(left, self.regex()?).into(),
+                "like_regex" => Predicate::Like(left, self.regex()?.into()).into(),
                 "starts" => {
                     self.expect("with")?;
                     Predicate::StartsWith([left, self.operand()?]).into()
@@ -211,7 +216,7 @@ impl<'a> Parser<'a> {
             (false, true) => "n",
             (false, false) => "p",
         };
-        compile(&pattern, &(flags + newlines))
+        Regex::new(&pattern, &(flags + newlines))
     }
 
     fn bracketed(&mut self) -> Result<Node> {
@@ -274,16 +279,29 @@ impl<'a> Parser<'a> {
         } else if !self.skip(".") {
             return Ok(None);
         } else if self.skip("**") {
-            if self.skip("{") {
-                return Err(Error::unsupported("a range of levels in a JSON path"));
-            }
-            Step::Descendants
+            if self.skip("{") { self.levels()? } else { Step::Descendants(0, LAST_LEVEL) }
         } else if self.skip("*") {
             Step::Members
         } else {
             let name = self.name()?;
             if self.skip("(") { self.method(&name)? } else { Step::Member(name) }
         }))
+    }
+
+    fn levels(&mut self) -> Result<Step> {
+        let first = self.level()?;
+        let last = if self.skip("to") { self.level()? } else { first };
+        self.expect("}").map(|()| Step::Descendants(first, last))
+    }
+
+    fn level(&mut self) -> Result<usize> {
+        if self.skip("last") {
+            return Ok(LAST_LEVEL);
+        }
+        match self.rest.bytes().take_while(u8::is_ascii_digit).count() {
+            0 => Err(self.unexpected()),
+            digits => Ok(parse_integer::<i32>(self.take(digits), Type::INT4)? as usize),
+        }
     }
 
     fn subscript_list(&mut self) -> Result<Step> {
@@ -307,7 +325,8 @@ impl<'a> Parser<'a> {
             "abs" => Step::Numeric(Numeric::abs),
             "floor" => Step::Numeric(Numeric::floor),
             "ceiling" => Step::Numeric(|number| number.negate().floor().negate()),
-            "keyvalue" | "datetime" => {
+            "keyvalue" => Step::KeyValue,
+            "datetime" => {
                 return Err(Error::unsupported(format_args!("the JSON path method {name}")));
             }
             _ => return Err(self.unexpected()),
