@@ -7,6 +7,7 @@ use sqlparser::ast::{self, FunctionArguments};
 use super::arguments::{argument_list, plain_arguments};
 use super::block::Step;
 use super::hypothetical::HYPOTHETICAL;
+use super::json_records::RecordFunction;
 use super::typed::{no_such_function, types_of};
 use super::{Binder, Named, Typed, aggregate, window};
 use crate::parse::Name;
@@ -74,13 +75,20 @@ impl Binder<'_> {
             ("row", _) => {
                 self.row_items(plain_arguments(call)?).and_then(|fields| self.record(fields))
             }
+            ("normalize" | "row_to_json", _) => self.special_call(&name, &plain_arguments(call)?),
+            _ if RecordFunction::named(&name).is_some() => {
+                bail!(FEATURE_NOT_SUPPORTED, "{name} is supported only in FROM")
+            }
             _ => self.call_with(&name, argument_list(call)),
         }
     }
 
     pub(super) fn function_call(&mut self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
         match (name, &arguments[..]) {
-            ("coalesce", [_, ..]) | ("nvl" | "ifnull", [_, _]) => self.coalesce(arguments),
+            ("coalesce", [_, ..]) | ("nvl" | "ifnull", [_, _]) => {
+                arguments.iter().try_for_each(|value| self.refuse_sets(&value.expr, "COALESCE"))?;
+                self.coalesce(arguments)
+            }
             ("greatest" | "least", [_, ..]) => self.extreme(arguments, name == "greatest"),
             ("nullif", [value, other]) => self.null_if(value.clone(), other.clone()),
             ("if", [test, _, _]) => {
@@ -94,6 +102,10 @@ impl Binder<'_> {
                     ),
                     ty,
                 ))
+            }
+            ("array_to_json", [array, ..]) if array.ty == Type::of(Base::Record).array() => {
+                arguments[0] = self.record_as_json(array.clone())?;
+                self.call_named(name, arguments)
             }
             ("pg_typeof", [value]) => Ok(Typed::constant(value.ty.oid(), Type::of(Base::RegType))),
             ("spark_partition_id", []) => Ok(self.partition_id()),

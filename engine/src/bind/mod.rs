@@ -29,6 +29,7 @@ mod function;
 mod grouping;
 mod hints;
 mod hypothetical;
+mod json_records;
 mod limit;
 mod literal;
 mod modify;
@@ -43,6 +44,7 @@ mod select;
 mod set_operation;
 mod subquery;
 mod table_function;
+mod text_forms;
 mod typed;
 mod window;
 

@@ -97,7 +97,7 @@ impl Binder<'_> {
             return Err(Error::unsupported("a version that is not a number"));
         };
         let old = blocking(|| self.engine.catalog.table_at(&current, version)).at(name.place)?;
-        let table = self.engine.managed(&old)?.as_of(version);
+        let table = self.engine.managed(&old)?.at_version(version);
         self.note_definition(table.identity());
         let bound = self.scan_table(&old.name, name.last(), Arc::new(table))?;
         seen.columns = old.columns.clone();

@@ -67,6 +67,22 @@ pub fn may_vary(plan: &LogicalPlan) -> bool {
     }
 }
 
+/// Every operation that can raise an error is a function call.
+pub fn calls_function(expr: &Expr) -> bool {
+    contains(expr, |part| matches!(part, Expr::ScalarFunction(_)))
+}
+
+/// Whether `plan` may raise an error or never end, apart from what it shares with other plans.
+#[recursive::recursive]
+pub fn may_fail(plan: &LogicalPlan) -> bool {
+    if matches!(MarkerNode::of(plan), Some(MarkerNode { marker: Marker::Shared(_), .. })) {
+        return false;
+    }
+    let mut fails = matches!(plan, LogicalPlan::RecursiveQuery(_));
+    each_expression(plan, |expr| fails |= calls_function(expr));
+    fails || plan.inputs().into_iter().any(may_fail)
+}
+
 /// Replaces each outermost part of `expr` for which `replacement` gives something.
 pub fn replace(expr: Expr, mut replacement: impl FnMut(&Expr) -> Option<Expr>) -> Result<Expr> {
     let replaced = expr.transform_down(|inner| {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use firesteel_catalog::{Oid, Result, Snapshot, SqlState};
 use parking_lot::Mutex;
+use rand_xoshiro::Xoroshiro128StarStar;
 
 use super::datetime::{TimestampTz, Zone};
 use super::interrupt::Interrupt;
@@ -49,6 +50,8 @@ pub struct Context {
     pub(crate) sequences: Sequences,
     /// The tables that a SERIALIZABLE transaction has read.
     reads: Mutex<BTreeSet<Oid>>,
+    /// The generator that `setseed` has started, if it was called.
+    pub(crate) seeded: Mutex<Option<Xoroshiro128StarStar>>,
     settings: Mutex<SettingsState>,
     catalog: Mutex<Arc<Snapshot>>,
     transaction_start: AtomicI64,
@@ -64,6 +67,7 @@ impl Context {
         Self {
             identity,
             interrupt: Interrupt::default(),
+            seeded: Mutex::default(),
             settings: Mutex::new(SettingsState { current: settings.clone(), lasting: settings }),
             sequences,
             reads: Mutex::default(),

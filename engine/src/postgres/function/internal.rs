@@ -11,6 +11,8 @@ use itertools::Itertools;
 
 pub use super::arrays::{ARRAY, ELEMENT, ORDINALS, SLICE};
 pub use super::date_fields::{EXTRACT, extracted_type};
+pub use super::json_checks::IS_JSON;
+pub use super::json_records::{JSON_ROW, JSON_ROWS};
 pub use super::jsons::{JSON_LIST, JSON_MERGE, JSON_RECORD};
 pub use super::math::series_length;
 pub use super::numeric_math::VARIANCE;

@@ -72,7 +72,7 @@ impl ManagedTable {
         })
     }
 
-    pub fn as_of(self, version: i64) -> Self {
+    pub fn at_version(self, version: i64) -> Self {
         Self { origin: (self.origin.0, Some(version)), ..self }
     }
 
