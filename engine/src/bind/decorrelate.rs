@@ -20,7 +20,7 @@ use itertools::Itertools;
 
 use super::Binder;
 use crate::error::{FromDataFusion, IntoDataFusion};
-use crate::plan::inspect::{contains, may_fail, outer_columns, replace, walk_plan};
+use crate::plan::inspect::{contains, may_fail, may_fail_on_selected_rows, outer_columns, replace, walk_plan};
 use crate::plan::{Table, build};
 
 pub struct Domain {
@@ -31,9 +31,11 @@ pub struct Domain {
     /// Whether the domain was joined in anywhere. If not, equalities stood in for it, and the
     /// pushed plan has no NULL in its copies of the columns.
     is_joined: bool,
-    /// Whether it leaves out rows for which the plan must not run, so that nothing may stand in
-    /// for it.
+    /// Whether it leaves out rows for which the plan must not run.
     is_guarded: bool,
+    /// Whether the plan might fail on a row that no outer row asks for, so that nothing may stand
+    /// in for the domain.
+    computes: bool,
 }
 
 /// A plan with the domain pushed into it, and its copy of each of the domain's columns.
@@ -172,9 +174,7 @@ impl Binder<'_> {
             source: left.clone(),
             columns,
             working: Vec::new(),
-            is_joined: false,
-            is_guarded: false,
-        };
+            is_joined: false, is_guarded: false, computes: may_fail_on_selected_rows(&right), };
         let is_summary = kind == JoinType::Inner
             && matches!(&right, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty());
         let attempt = |this: &mut Self, domain: &mut Domain| match &right {
@@ -222,7 +222,7 @@ impl Binder<'_> {
             columns.push(guard.clone());
             let source = build::filter(left.clone(), vec![Expr::Column(guard)])?;
             let mut domain =
-                Domain { source, columns, working: Vec::new(), is_joined: false, is_guarded: true };
+                Domain { source, columns, working: Vec::new(), is_joined: false, is_guarded: true, computes: true };
             let (pushed, copies) = self.push_into_groups(aggregate, &mut domain)?;
             joined = with_summary(joined, pushed, domain.matching(&copies))?;
         }
@@ -416,7 +416,7 @@ impl Binder<'_> {
         conditions: &[Expr],
         domain: &Domain,
     ) -> Result<Option<(Pushed, Vec<Expr>)>> {
-        if domain.is_guarded || domain.is_used_by(input) {
+        if domain.computes || domain.is_used_by(input) {
             return Ok(None);
         }
         let (mut equals, mut rest) = (vec![None; domain.columns.len()], Vec::new());

@@ -11,6 +11,7 @@ use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use super::fused::CachedScanExec;
+use super::key_filter::{KeyFilters, filter_batch};
 use super::operator::{Operator, Produced, Run, source_stream};
 use super::{Executor, HashFunction, Layout, Plan};
 use crate::storage::{Batches, FilePartition, Request, Scannable};
@@ -22,6 +23,7 @@ pub struct FileScanExec {
     partitions: Arc<[FilePartition]>,
     request: Request,
     layout: Layout,
+    pub key_filters: KeyFilters,
     executor: Executor,
 }
 
@@ -37,7 +39,7 @@ impl FileScanExec {
             table.partitions(&executor.context.settings(), executor.resources.threads, None).into();
         let keys = table.bucket_columns().map(|keys| (keys.to_vec(), HashFunction::Bucket));
         let layout = Layout { keys, order: Vec::new() }.selected(columns);
-        Self { name: name.to_owned(), table, partitions, request, layout, executor }
+        Self { name: name.to_owned(), table, partitions, request, layout, key_filters: KeyFilters::default(), executor }
     }
 
     /// Skips parts of files in which no row can satisfy `predicate`. Other rows still need testing.
@@ -61,7 +63,11 @@ impl FileScanExec {
         let table = resources.evictor.storage.table(&self.partitions, &self.request, resources)?;
         let all = (0..self.request.schema.fields().len()).collect_vec();
         let name = format!("{} (storage cache)", self.name);
-        Ok(table.map(|table| CachedScanExec::new(&name, table, self.layout.clone(), &all)))
+        Ok(table.map(|table| {
+            let mut scan = CachedScanExec::new(&name, table, self.layout.clone(), &all);
+            scan.key_filters = self.key_filters.clone();
+            scan
+        }))
     }
 }
 
@@ -83,7 +89,7 @@ impl Operator for FileScanExec {
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let splits: usize = self.partitions.iter().map(Vec::len).sum();
         let columns = self.request.schema.fields().iter().map(|field| field.name());
-        write!(f, "table={}, splits={splits}, columns=[{}]", self.name, columns.format(", "))
+        write!(f, "table={}{}, splits={splits}, columns=[{}]", self.name, self.key_filters, columns.format(", "))
     }
 
     fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -92,9 +98,10 @@ impl Operator for FileScanExec {
         let skipped = MetricBuilder::new(run.metrics).counter("row_groups_skipped", run.partition);
         let (request, mut open): (_, Option<Batches>) = (self.request.clone(), None);
         let Executor { resources, uses_storage_cache, .. } = self.executor.clone();
+        let key_sets = self.key_filters.sets(|column| column);
         Ok(source_stream(&run, move || {
             if let Some(batch) = open.as_mut().and_then(Iterator::next) {
-                return Ok(Some(batch?).into());
+                return Ok(Produced::Batches(Vec::from_iter(Some(filter_batch(batch?, &key_sets)?).filter(|own| own.num_rows() > 0))));
             }
             let Some(split) = splits.next() else { return Ok(Produced::End) };
             let note = &|count| skipped.add(count);

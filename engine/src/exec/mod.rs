@@ -7,6 +7,9 @@
 //! | `file_scan`, `cache_read`, `series`, `memory_scan` | The other sources |
 //! | `coalesce`, `numbering`, `shared` | What hints and shared subplans need |
 //! | `expression`, `logical` | Scalar expressions, and AND and OR that never raise needlessly |
+//! | `join`, `key_filter` | The tuned hash join, and the filters that it sends to scans |
+//! | `merge` | The tuned final step of an aggregation |
+//! | `keys` | Numbers keys, for both of those |
 //! | `layout` | How rows are partitioned and ordered |
 //! | `sort` | Sorts the rows that a write takes in |
 //! | `short` | Runs a short statement without any of the above |
@@ -17,9 +20,13 @@ pub mod explain;
 mod expression;
 mod file_scan;
 mod fused;
+mod join;
+mod key_filter;
+mod keys;
 mod layout;
 mod logical;
 mod memory_scan;
+mod merge;
 mod numbering;
 mod operator;
 mod planner;
@@ -31,6 +38,7 @@ mod sort;
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -52,6 +60,12 @@ pub type Plan = Arc<dyn ExecutionPlan>;
 /// Rows in a batch, as DataFusion's operators make them too.
 pub const BATCH_ROWS: usize = 8192;
 const ROWS_BEFORE_MAP_SIDE: &str = "rows_before_map_side";
+
+/// Cuts `all` into batches of the usual size.
+fn in_batches(all: RecordBatch) -> impl Iterator<Item = RecordBatch> + Send {
+    let rows = all.num_rows();
+    (0..rows).step_by(BATCH_ROWS).map(move |start| all.slice(start, BATCH_ROWS.min(rows - start)))
+}
 
 /// Plans and runs one connection's queries. Use it on the query runtime.
 #[derive(Clone)]

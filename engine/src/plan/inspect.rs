@@ -83,6 +83,17 @@ pub fn may_fail(plan: &LogicalPlan) -> bool {
     fails || plan.inputs().into_iter().any(may_fail)
 }
 
+/// Whether `plan` may raise an error in what it computes after choosing its rows.
+pub fn may_fail_on_selected_rows(plan: &LogicalPlan) -> bool {
+    let mut fails = false;
+    walk_plan(plan, &mut |node| {
+        if !matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_)) {
+            each_expression(node, |expr| fails |= calls_function(expr));
+        }
+    });
+    fails
+}
+
 /// Replaces each outermost part of `expr` for which `replacement` gives something.
 pub fn replace(expr: Expr, mut replacement: impl FnMut(&Expr) -> Option<Expr>) -> Result<Expr> {
     let replaced = expr.transform_down(|inner| {

@@ -101,7 +101,7 @@ impl Accumulators {
         let mut each = Vec::new();
         for Aggregate { function, arguments, .. } in aggregates.iter() {
             let state = match (function.fun().name(), function.field().data_type()) {
-                _ if function.is_distinct() || arguments.len() != 1 => other(function, has_keys)?,
+                _ if function.is_distinct() || arguments.len() != 1 => State::Other(groups_accumulator(function, has_keys)?),
                 ("count", _) => State::Count,
                 ("sum", DataType::Int64 | DataType::Decimal128(..)) => {
                     columns += 1;
@@ -113,7 +113,7 @@ impl Accumulators {
                 (name @ ("min" | "max"), result) if integers::always_fits(result) => {
                     State::Extreme { is_max: name == "max", best: Vec::new() }
                 }
-                _ => other(function, has_keys)?,
+                _ => State::Other(groups_accumulator(function, has_keys)?),
             };
             each.push(Accumulator { state, skipped: Vec::new() });
         }
@@ -342,12 +342,9 @@ impl Accumulators {
 
 /// Without keys the final step uses a function's plain accumulator, whose state may be laid out
 /// differently from that of its accumulator for groups.
-fn other(function: &Arc<AggregateFunctionExpr>, has_keys: bool) -> Result<State> {
-    let function = function.clone();
-    Ok(State::Other(match has_keys && function.groups_accumulator_supported() {
+pub fn groups_accumulator(function: &Arc<AggregateFunctionExpr>, has_keys: bool) -> Result<Box<dyn GroupsAccumulator>> { let function = function.clone(); Ok(match has_keys && function.groups_accumulator_supported() {
         true => function.create_groups_accumulator().sql()?,
-        false => Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())),
-    }))
+        false => Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())), })
 }
 
 fn worst(is_max: bool) -> i64 {

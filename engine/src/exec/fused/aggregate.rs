@@ -161,7 +161,7 @@ impl Operator for FusedAggregateExec {
             memory: MemoryConsumer::new(Self::NAME).register(context.memory_pool()),
         };
         worker.start_dictionaries()?;
-        let mut filter = Filter::new(self.conjuncts.clone());
+        let mut filter = self.scan.filter(self.conjuncts.clone());
         Ok(source_stream(&run, move || worker.step(&mut filter)))
     }
 }

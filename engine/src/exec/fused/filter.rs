@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
+use arrow::buffer::BooleanBuffer;
 use datafusion::logical_expr::Operator;
 use firesteel_catalog::Result;
 
@@ -15,7 +16,8 @@ use super::program::{Instruction, Program, Register};
 use super::specialize::Specializer;
 use super::{VECTOR_ROWS, kernels};
 use crate::encoding::integers::from_scalar;
-use crate::encoding::{Chunk, Offset, Rows, Values, with_offsets};
+use crate::exec::key_filter::{KeySet, KeySets};
+use crate::encoding::{Chunk, EncodedColumn, Offset, Rows, Values, with_offsets};
 
 /// Flags for this many rows stay in the nearest cache while each range test passes over them.
 const BLOCK_ROWS: usize = 8192;
@@ -37,17 +39,22 @@ pub struct Tests {
 
 pub struct Filter {
     conjuncts: Arc<[FormulaId]>,
+    key_sets: KeySets,
     selected: Vec<u16>,
     scratch: Vec<u16>,
 }
 
 impl Filter {
-    pub fn new(conjuncts: Arc<[FormulaId]>) -> Self {
-        Self { conjuncts, selected: Vec::new(), scratch: Vec::new() }
+    pub fn new(conjuncts: Arc<[FormulaId]>, key_sets: KeySets) -> Self {
+        Self { conjuncts, key_sets, selected: Vec::new(), scratch: Vec::new() }
     }
 
     /// Gives nothing if the chunk's bounds show that no row can pass.
     pub fn specialize(&self, evaluator: &mut Evaluator, chunk: &Chunk) -> Option<Tests> {
+        let misses = |(column, set): &(usize, Arc<KeySet>)| chunk.columns[*column].packed().is_some_and(|own| !set.overlaps(own.min, own.max));
+        if self.key_sets.iter().any(misses) {
+            return None;
+        }
         let mut tests = Tests::default();
         let mut bounded: Vec<(usize, i64, i64)> = Vec::new();
         for &conjunct in self.conjuncts.iter() {
@@ -100,12 +107,15 @@ impl Filter {
         }
         let mut count =
             (!tests.ranges.is_empty()).then(|| self.select_ranges(&tests.ranges, chunk));
+        for (column, set) in self.key_sets.clone() {
+            let EncodedColumn { values: Values::Integers(values), nulls, .. } = &*chunk.columns[column] else { continue };
+            count = Some(self.refine(count, chunk, |rows, out| Ok(set.select(values, rows, out)))?);
+            if let Some(nulls) = nulls {
+                count = Some(self.refine(count, chunk, |rows, out| Ok(keep_set(nulls.inner(), rows, out)))?);
+            }
+        }
         if let Some(live) = &chunk.live {
-            count = Some(self.refine(count, chunk, |rows, out| {
-                let kept =
-                    (0..rows.len()).map(|index| rows.get(index)).filter(|&row| live.value(row));
-                Ok(kept.zip(out).map(|(row, out)| *out = row as u16).count())
-            })?);
+            count = Some(self.refine(count, chunk, |rows, out| Ok(keep_set(live, rows, out)))?);
         }
         for (program, passes) in &tests.programs {
             let steps = program.needed_for([passes.index]);
@@ -177,6 +187,14 @@ impl Filter {
         std::mem::swap(&mut self.selected, &mut self.scratch);
         Ok(kept)
     }
+}
+
+/// Copies the rows whose bits are set, and gives their number.
+fn keep_set(bits: &BooleanBuffer, rows: Rows, out: &mut [u16]) -> usize {
+    (0..rows.len()).map(|index| rows.get(index)).fold(0, |count, row| {
+        out[count] = row as u16;
+        count + usize::from(bits.value(row))
+    })
 }
 
 fn refine_by_arrow(

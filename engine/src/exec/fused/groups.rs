@@ -3,12 +3,7 @@
 //! The final aggregation merges groups with equal keys, so an index may forget groups whenever
 //! that is cheaper, and one key then simply has two numbers.
 
-use std::hash::{BuildHasher, Hasher};
-
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
-
+use super::hashed::Hashed;
 use super::kernels;
 use crate::exec::BATCH_ROWS;
 
@@ -38,7 +33,7 @@ enum Index {
     /// A new group whenever the keys change. Ideal for sorted keys, and cheapest for keys that
     /// seldom repeat.
     Runs,
-    Hash(HashTable<u32>),
+    Hash(Hashed),
 }
 
 pub struct Groups {
@@ -52,7 +47,6 @@ pub struct Groups {
     /// Rows to pass before hashing is tried again.
     bypassed_rows: usize,
     max_slots: usize,
-    hasher: RandomState,
 }
 
 fn slot_count(bounds: &[(i64, i64)]) -> usize {
@@ -67,16 +61,11 @@ impl Groups {
     pub fn new(width: usize, table_rows: usize) -> Self {
         let sparse = table_rows.saturating_mul(4).clamp(1024, MAX_SPARSE_SLOTS);
         let max_slots = (table_rows / 4).clamp(sparse, MAX_SLOTS);
-        let (keys, index, hasher) = (Vec::new(), Index::Runs, RandomState::default());
-        Self {
-            keys,
-            width,
-            index,
+        Self { keys: Vec::new(), width, index: Index::Runs,
             first_indexed: 0,
             indexed_rows: 0,
             bypassed_rows: 0,
             max_slots,
-            hasher,
         }
     }
 
@@ -98,7 +87,7 @@ impl Groups {
         let index = match &self.index {
             Index::Slots { groups, .. } => size_of_val(&groups[..]),
             Index::Runs => 0,
-            Index::Hash(table) => table.allocation_size(),
+            Index::Hash(table) => table.bytes(),
         };
         index + self.keys.capacity() * size_of::<i64>()
     }
@@ -166,27 +155,7 @@ impl Groups {
                         .for_each(|(&group, &key)| stored[group as usize * width + position] = key);
                 }
             }
-            Index::Hash(table) => {
-                let hash = |keys: &mut dyn Iterator<Item = i64>| {
-                    let mut hasher = self.hasher.build_hasher();
-                    keys.for_each(|key| hasher.write_i64(key));
-                    hasher.finish()
-                };
-                for (row, out) in out.iter_mut().enumerate() {
-                    let rehash = |&group: &u32| {
-                        hash(&mut stored[group as usize * width..][..width].iter().copied())
-                    };
-                    let own = hash(&mut keys.iter().map(|keys| keys.values[row]));
-                    *out = match table.entry(
-                        own,
-                        |&group| is_same(stored, group as usize, row),
-                        rehash,
-                    ) {
-                        Entry::Occupied(found) => *found.get(),
-                        Entry::Vacant(free) => *free.insert(add(stored, row)).get(),
-                    };
-                }
-            }
+            Index::Hash(table) => table.assign(keys, stored, out),
         }
     }
 
@@ -210,13 +179,13 @@ impl Groups {
                     let wider = widened(bounds, &needed);
                     match slot_count(&wider) <= self.max_slots {
                         true => self.build_slots(wider),
-                        false => self.restart(Index::Hash(HashTable::new())),
+                        false => self.restart(Index::Hash(Hashed::new())),
                     }
                 } else if slot_count(&needed) <= self.max_slots {
                     self.restart(Index::Runs);
                     self.build_slots(needed);
                 } else {
-                    self.restart(Index::Hash(HashTable::new()));
+                    self.restart(Index::Hash(Hashed::new()));
                 }
             }
         }

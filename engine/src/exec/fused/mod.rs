@@ -14,7 +14,7 @@
 //! |---|---|
 //! | `scan`, `aggregate` | The two operators |
 //! | `filter` | A chunk's selection vector |
-//! | `groups`, `accumulators` | The state of map-side aggregation |
+//! | `groups`, `hashed`, `accumulators` | The state of map-side aggregation |
 //! | `kernels` | The loops, compiled for each instruction set |
 
 mod accumulators;
@@ -23,13 +23,16 @@ mod evaluator;
 mod filter;
 mod formula;
 mod groups;
+mod hashed;
 mod kernels;
 mod lookup;
 mod program;
 mod scan;
 mod specialize;
 
+pub use accumulators::groups_accumulator;
 pub use aggregate::FusedAggregateExec;
+pub use kernels::bounds;
 pub use scan::CachedScanExec;
 
 /// Rows in a vector. A few registers of this length fit the processor's nearest caches.

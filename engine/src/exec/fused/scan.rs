@@ -18,6 +18,7 @@ use super::filter::Filter;
 use super::formula::{FormulaId, Formulas};
 use crate::encoding::{Chunk, EncodedTable, Rows};
 use crate::error::FromDataFusion;
+use crate::exec::key_filter::KeyFilters;
 use crate::exec::operator::{Operator, Produced, Run, source_stream};
 use crate::exec::{BATCH_ROWS, Layout, Plan};
 
@@ -29,6 +30,9 @@ pub struct CachedScanExec {
     name: String,
     pub table: EncodedTable,
     layout: Layout,
+    /// The table's columns that it gave at first, by whose places `key_filters` know them.
+    pub scanned: Arc<[usize]>,
+    pub key_filters: KeyFilters,
     /// These and `outputs` are over all the table's columns.
     conjuncts: Vec<PhysicalExprRef>,
     outputs: Vec<(PhysicalExprRef, String)>,
@@ -45,6 +49,8 @@ impl CachedScanExec {
             outputs: columns.iter().map(output).collect(),
             table,
             layout,
+            scanned: columns.into(),
+            key_filters: KeyFilters::default(),
             conjuncts: Vec::new(),
         }
     }
@@ -95,6 +101,11 @@ impl CachedScanExec {
         Some(columns.iter().map(|column| self.table.distinct_count(column.index())).product())
     }
 
+    /// Call this when the scan starts, by when the joins above it have made their filters.
+    pub(super) fn filter(&self, conjuncts: Arc<[FormulaId]>) -> Filter {
+        Filter::new(conjuncts, self.key_filters.sets(|column| self.scanned[column]))
+    }
+
     pub(super) fn formulas(&self) -> Result<(Formulas, Arc<[FormulaId]>)> {
         let mut formulas = Formulas::new(self.table.schema.clone());
         let conjuncts = formulas.add_all(&self.conjuncts)?.into();
@@ -123,7 +134,7 @@ impl CachedScanExec {
     /// Whether bounds leave at most `most` chunks to read.
     pub fn reads_at_most(&self, most: usize) -> bool {
         let Ok((formulas, conjuncts)) = self.formulas() else { return false };
-        let (mut evaluator, filter) = (Evaluator::new(Arc::new(formulas)), Filter::new(conjuncts));
+        let (mut evaluator, filter) = (Evaluator::new(Arc::new(formulas)), Filter::new(conjuncts, Vec::new()));
         self.table
             .chunks()
             .filter(|chunk| filter.specialize(&mut evaluator, chunk).is_some())
@@ -145,7 +156,7 @@ impl CachedScanExec {
         let (mut formulas, conjuncts) = self.formulas()?;
         let outputs = formulas.add_all(self.outputs.iter().map(|(expr, _)| expr))?;
         let (mut evaluator, mut filter) =
-            (Evaluator::new(Arc::new(formulas)), Filter::new(conjuncts));
+            (Evaluator::new(Arc::new(formulas)), self.filter(conjuncts));
         Ok(move |chunk: &Chunk| {
             let pieces = counts.select(&mut filter, &mut evaluator, chunk)?.pieces(BATCH_ROWS);
             let decode = |rows: Rows| {
@@ -162,7 +173,7 @@ impl CachedScanExec {
     }
 
     pub(super) fn describe_source(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "table={}", self.name)?;
+        write!(f, "table={}{}", self.name, self.key_filters)?;
         if self.conjuncts.is_empty() {
             Ok(())
         } else {

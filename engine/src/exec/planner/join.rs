@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use datafusion::common::{DFSchema, JoinType, NullEquality};
+use datafusion::common::{DFSchema, DFSchemaRef, JoinType, NullEquality};
 use datafusion::logical_expr::{Expr, Join};
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
@@ -20,8 +20,7 @@ use crate::exec::expression::{all_true, compile_all, compile_conjuncts};
 /// One thread builds a shared table. Above this many rows, shuffling lets all threads help.
 const MAX_SHARED_BUILD_ROWS: f64 = 500_000.0;
 
-fn compile_filter(filter: &Expr, join: &Join) -> Result<JoinFilter> {
-    let sides = [join.left.schema(), join.right.schema()];
+pub fn compile_filter(filter: &Expr, sides: [&DFSchemaRef; 2]) -> Result<JoinFilter> {
     let used = sides.map(|side| {
         filter
             .column_refs()
@@ -68,13 +67,20 @@ fn estimate(join: &Join, left: &Planned, right: &Planned) -> (f64, f64) {
 impl Planner<'_> {
     /// With `columns`, gives only those of the join's columns.
     pub(super) fn join(&mut self, join: &Join, columns: Option<Vec<usize>>) -> Result<Planned> {
+        let mut is_hinted = false;
+        for side in [&join.left, &join.right] {
+            crate::plan::inspect::walk_plan(side, &mut |node| is_hinted |= crate::plan::MarkerNode::of(node).is_some_and(|own| matches!(own.marker, crate::plan::Marker::Broadcast(_))));
+        }
+        if self.settings.fast_paths && !is_hinted && let Some(planned) = self.tuned_join(join, columns.as_deref())? {
+            return Ok(planned);
+        }
         let (mut build, mut probe) = (self.node(&join.left)?, self.node(&join.right)?);
         let (rows, kept) = estimate(join, &build, &probe);
         let mut build_keys = compile_all(join.on.iter().map(|pair| &pair.0), join.left.schema())?;
         let mut probe_keys = compile_all(join.on.iter().map(|pair| &pair.1), join.right.schema())?;
         let (mut kind, mut columns) = (join.join_type, columns);
         let mut filter =
-            join.filter.as_ref().map(|filter| compile_filter(filter, join)).transpose()?;
+            join.filter.as_ref().map(|filter| compile_filter(filter, [join.left.schema(), join.right.schema()])).transpose()?;
 
         let builds_right = match (&build.broadcast, &probe.broadcast) {
             (Some(_), None) => false,
@@ -122,21 +128,17 @@ impl Planner<'_> {
                 )
                 .sql()?,
             )
-        } else if kind == JoinType::Inner && filter.is_none() {
-            let product = Arc::new(CrossJoinExec::new(exchange::gather(build.plan), probe.plan));
-            if let Some(columns) = columns { exchange::select(product, columns)? } else { product }
         } else {
-            Arc::new(
-                NestedLoopJoinExec::try_new(
-                    exchange::gather(build.plan),
-                    probe.plan,
-                    filter,
-                    &kind,
-                    columns,
-                )
-                .sql()?,
-            )
-        };
+ nested_loop([build.plan, probe.plan], filter, kind, columns)?
+};
         Ok(Planned { plan, rows, kept: kept.max(f64::MIN_POSITIVE), broadcast: None })
     }
+}
+
+pub fn nested_loop([build, probe]: [Plan; 2], filter: Option<JoinFilter>, kind: JoinType, columns: Option<Vec<usize>>) -> Result<Plan> {
+    if kind == JoinType::Inner && filter.is_none() {
+        let product = Arc::new(CrossJoinExec::new(exchange::gather(build), probe));
+        return if let Some(columns) = columns { exchange::select(product, columns) } else { Ok(product) };
+    }
+    Ok(Arc::new(NestedLoopJoinExec::try_new(exchange::gather(build), probe, filter, &kind, columns).sql()?))
 }

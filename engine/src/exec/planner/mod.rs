@@ -5,10 +5,14 @@
 //! and sort itself, in one pass from the leaves up.
 
 mod aggregate;
+mod cluster;
 mod exchange;
 mod join;
+mod join_order;
 mod order;
 mod scan;
+mod shared_join;
+mod sources;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -75,6 +79,8 @@ struct Planner<'a> {
     executor: &'a Executor,
     settings: Arc<Settings>,
     shared: HashMap<usize, Planned>,
+    /// By the address of the logical node.
+    scans: HashMap<usize, sources::Source>,
     /// The working tables that a round scans more than once.
     reread: HashSet<String>,
 }
@@ -83,8 +89,7 @@ pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<Plan> {
     let mut planner = Planner {
         executor,
         settings: executor.context.settings(),
-        shared: HashMap::new(),
-        reread: HashSet::new(),
+        shared: HashMap::new(), scans: HashMap::new(), reread: HashSet::new(),
     };
     Ok(planner.optimized(inline_single_uses(logical)?)?.plan)
 }
@@ -109,7 +114,7 @@ impl Planner<'_> {
 
     fn node(&mut self, node: &LogicalPlan) -> Result<Planned> {
         match node {
-            LogicalPlan::TableScan(scan) => self.scan(scan),
+            LogicalPlan::TableScan(scan) => self.scan(scan).inspect(|planned| self.note_scan(scan, planned)),
             LogicalPlan::Filter(filter) => self.filter(filter),
             LogicalPlan::Projection(projection) => self.projection(projection),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),

@@ -1,0 +1,12 @@
+//! Turns the keys of a join or a grouping into small numbers.
+//!
+//! | Module | Duty |
+//! |---|---|
+//! | `coding` | A row's keys as one integer |
+//! | `index` | From that integer to the number of its group of rows |
+
+mod coding;
+mod index;
+
+pub use coding::{Coding, as_integers, can_hash};
+pub use index::{Index, MISSING, rows_by_number};

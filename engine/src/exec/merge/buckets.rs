@@ -1,0 +1,127 @@
+//! Divides rows so that equal keys are in one bucket.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::{concat, interleave, take_record_batch};
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::physical_plan::metrics::Time;
+use firesteel_catalog::Result;
+use itertools::Itertools;
+
+use crate::encoding::integers;
+use crate::error::{FromDataFusion, joined};
+use crate::exec::keys::as_integers;
+
+/// A table of this many groups stays in the processor's second cache.
+const BUCKET_ROWS: usize = 1 << 15;
+/// With more, a batch has too few rows for each.
+const MAX_HASHED_BUCKETS: usize = 512;
+/// Runs this long are copied whole rather than row by row.
+const MIN_COPIED_RUN: usize = 256;
+/// Rows of a batch looked at to choose ranges.
+const SAMPLES: usize = 8;
+
+/// A batch whose rows are in the order of their buckets.
+struct Divided {
+    batch: RecordBatch,
+    first_bucket: usize,
+    /// Where each bucket from the first starts, and where the last ends.
+    starts: Vec<u32>,
+}
+
+pub struct Buckets {
+    batches: Vec<Divided>,
+    count: usize,
+    next: AtomicUsize,
+}
+
+impl Buckets {
+    /// The first `keys` columns are the keys. No batch is empty.
+    pub async fn new(batches: Vec<RecordBatch>, keys: usize, threads: usize, time: Time) -> Result<Self> {
+        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        let count = if rows < BUCKET_ROWS / 4 { 1 } else { rows.div_ceil(BUCKET_ROWS).next_multiple_of(threads) };
+        if count == 1 {
+            let whole = |batch: RecordBatch| Divided { starts: vec![0, batch.num_rows() as u32], first_bucket: 0, batch };
+            return Ok(Self { batches: batches.into_iter().map(whole).collect(), count, next: AtomicUsize::new(0) });
+        }
+        if let Some(batches) = by_ranges(&batches, count) {
+            return Ok(Self { batches, count, next: AtomicUsize::new(0) });
+        }
+        let (count, seed, share) = (count.min(MAX_HASHED_BUCKETS), rand::random(), batches.len().div_ceil(threads));
+        let start = |own: Vec<RecordBatch>| {
+            let time = time.clone();
+            SpawnedTask::spawn(async move {
+                let mut divided = Vec::new();
+                for batch in own {
+                    tokio::task::coop::consume_budget().await;
+                    let _timer = time.timer();
+                    divided.push(by_hash(&batch, keys, count, seed)?);
+                }
+                Ok(divided)
+            })
+        };
+        let tasks = batches.into_iter().chunks(share).into_iter().map(|own| start(own.collect())).collect_vec();
+        let mut batches = Vec::new();
+        for task in tasks {
+            batches.extend(joined(task.join().await)?);
+        }
+        Ok(Self { batches, count, next: AtomicUsize::new(0) })
+    }
+
+    /// The columns of a bucket that nobody has taken yet.
+    pub fn take_next(&self) -> Option<Result<Vec<ArrayRef>>> {
+        let numbers = std::iter::repeat_with(|| self.next.fetch_add(1, Ordering::Relaxed));
+        let mut left = numbers.take_while(|&bucket| bucket < self.count);
+        let runs = left.find_map(|bucket| {
+            let runs = self.batches.iter().filter_map(|own| {
+                let &[start, end] = own.starts.get(bucket.checked_sub(own.first_bucket)?..)?.first_chunk()?;
+                (start < end).then_some((&own.batch, start as usize..end as usize))
+            });
+            Some(runs.collect_vec()).filter(|runs| !runs.is_empty())
+        })?;
+        let rows: usize = runs.iter().map(|(_, rows)| rows.len()).sum();
+        let places = (rows < MIN_COPIED_RUN * runs.len()).then(|| {
+            let mut places = Vec::with_capacity(rows);
+            runs.iter().enumerate().for_each(|(run, (_, rows))| places.extend(rows.clone().map(|row| (run, row))));
+            places
+        });
+        let column = |at: usize| match &places {
+            Some(places) => interleave(&runs.iter().map(|(batch, _)| batch.column(at).as_ref()).collect_vec(), places),
+            None => {
+                let slices = runs.iter().map(|(batch, rows)| batch.column(at).slice(rows.start, rows.len())).collect_vec();
+                concat(&slices.iter().map(AsRef::as_ref).collect_vec())
+            }
+        };
+        Some((0..runs[0].0.num_columns()).map(|at| Ok(column(at)?)).collect())
+    }
+}
+
+/// Moves no rows, but needs each batch to be in the order of its first key, which is an integer
+/// with many values.
+fn by_ranges(batches: &[RecordBatch], count: usize) -> Option<Vec<Divided>> {
+    let sorted = |batch: &RecordBatch| {
+        let key = Some(batch.column(0)).filter(|key| key.null_count() == 0 && integers::always_fits(key.data_type()))?;
+        as_integers(key).ok().filter(|key| key.is_sorted())
+    };
+    let keys: Vec<ScalarBuffer<i64>> = batches.iter().map(sorted).collect::<Option<_>>()?;
+    let samples = keys.iter().flat_map(|own| own.iter().step_by(own.len().div_ceil(SAMPLES))).copied().sorted_unstable().collect_vec();
+    let limits = (1..count).map(|bucket| samples[bucket * samples.len() / count]).dedup().collect_vec();
+    let divide = |(batch, keys): (&RecordBatch, &ScalarBuffer<i64>)| {
+        let [first_bucket, last] = [keys[0], keys[keys.len() - 1]].map(|key| limits.partition_point(|&limit| limit <= key));
+        let inner = limits[first_bucket..last].iter().map(|&limit| keys.partition_point(|&key| key < limit));
+        let starts = [0].into_iter().chain(inner).chain([keys.len()]).map(|row| row as u32).collect();
+        Divided { batch: batch.clone(), first_bucket, starts }
+    };
+    (2 * limits.len() >= count).then(|| batches.iter().zip(&keys).map(divide).collect())
+}
+
+fn by_hash(batch: &RecordBatch, keys: usize, count: usize, seed: u64) -> Result<Divided> {
+    let mut buckets = vec![0; batch.num_rows()];
+    create_hashes(&batch.columns()[..keys], &RandomState::with_seed(seed), &mut buckets).sql()?;
+    buckets.iter_mut().for_each(|hash| *hash = ((*hash >> 32) * count as u64) >> 32);
+    let (starts, order) = crate::exec::keys::rows_by_number(buckets.iter().map(|&bucket| bucket as u32).zip(0..), count);
+    Ok(Divided { batch: take_record_batch(batch, &UInt32Array::from(order))?, first_bucket: 0, starts })
+}

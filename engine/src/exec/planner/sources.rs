@@ -1,0 +1,137 @@
+//! Follows a column down to the scans that it comes from: for their statistics, and to send them a
+//! join's filter.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, TableScan};
+
+use super::{Planned, Planner};
+use crate::exec::file_scan::FileScanExec;
+use crate::exec::fused::CachedScanExec;
+use crate::exec::operator::Operator;
+use crate::encoding::EncodedTable;
+use crate::exec::key_filter::{KeyFilter, KeyFilters};
+
+/// What is known of a scan that has been planned.
+pub struct Source {
+    rows: f64,
+    filters: KeyFilters,
+    /// Its rows if they are encoded, and the position there of each column that it gives.
+    table: Option<(EncodedTable, Vec<usize>)>,
+    distinct: RefCell<HashMap<usize, f64>>,
+}
+
+impl Source {
+    fn distinct(&self, column: usize) -> Option<f64> {
+        let (table, positions) = self.table.as_ref()?;
+        let count = || table.distinct_count(positions[column]).clamp(1.0, self.rows.max(1.0));
+        Some(*self.distinct.borrow_mut().entry(column).or_insert_with(count))
+    }
+}
+
+/// The values that a column has in its table, before any filter.
+#[derive(Clone, Copy, Debug)]
+pub struct Domain {
+    pub distinct: Option<f64>,
+    pub table_rows: f64,
+}
+
+/// The column that has the same integers as `expr`.
+pub fn plain_column(expr: &Expr, input: &LogicalPlan) -> Option<usize> {
+    match expr {
+        Expr::Alias(alias) => plain_column(&alias.expr, input),
+        Expr::Cast(cast) if cast.field.data_type().is_signed_integer() => {
+            plain_column(&cast.expr, input).filter(|&at| input.schema().field(at).data_type().is_signed_integer())
+        }
+        _ => input.schema().maybe_index_of_column(expr.try_as_col()?),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Statistics,
+    /// Wants only scans from which all rows with some value can be left out, with no effect but
+    /// that the plan's rows with that value go too.
+    Filter,
+    /// The same, under something that must see all the rows with one value or none of them.
+    FilterOfGroups,
+}
+
+/// Finds the scans' columns whose values are those of a column of `plan`.
+#[recursive::recursive]
+fn trace<'p>(plan: &'p LogicalPlan, column: usize, purpose: Purpose, found: &mut Vec<(&'p TableScan, usize)>) {
+    let for_filter = purpose != Purpose::Statistics;
+    let makes_groups = matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_));
+    let below = if for_filter && makes_groups { Purpose::FilterOfGroups } else { purpose };
+    let mut through = |input: &'p LogicalPlan, column: Option<usize>| {
+        column.into_iter().for_each(|column| trace(input, column, below, found));
+    };
+    match plan {
+        LogicalPlan::TableScan(scan) => found.push((scan, column)),
+        LogicalPlan::Projection(own) => through(&own.input, plain_column(&own.expr[column], &own.input)),
+        LogicalPlan::Aggregate(own) => through(&own.input, own.group_expr.get(column).and_then(|key| plain_column(key, &own.input))),
+        LogicalPlan::Filter(own) => through(&own.input, Some(column)),
+        LogicalPlan::Sort(own) if own.fetch.is_none() || !for_filter => through(&own.input, Some(column)),
+        LogicalPlan::Limit(own) if !for_filter => through(&own.input, Some(column)),
+        LogicalPlan::Union(union) if purpose != Purpose::FilterOfGroups => union.inputs.iter().for_each(|input| through(input, Some(column))),
+        LogicalPlan::Window(own) if column < own.input.schema().fields().len() => {
+            let is_partition_key = |call: &Expr| match call.clone().unalias() {
+                Expr::WindowFunction(call) => call.params.partition_by.iter().any(|key| plain_column(key, &own.input) == Some(column)),
+                _ => false,
+            };
+            through(&own.input, Some(column).filter(|_| !for_filter || own.window_expr.iter().all(is_partition_key)));
+        }
+        LogicalPlan::Join(join) => {
+            let width = join.left.schema().fields().len();
+            let (is_left, own) = (column < width, if column < width { column } else { column - width });
+            let (side, other) = if is_left { (&join.left, &join.right) } else { (&join.right, &join.left) };
+            // Leaving rows out of the side that may be missing would bring out others, with NULLs.
+            let is_kept = match join.join_type {
+                JoinType::Inner => true,
+                JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti => is_left,
+                JoinType::Right => !is_left,
+                _ => false,
+            };
+            through(side, Some(own).filter(|_| is_kept || !for_filter));
+            let needs_match = matches!(join.join_type, JoinType::Inner | JoinType::LeftSemi);
+            for (left, right) in join.on.iter().filter(|_| for_filter && needs_match) {
+                let (key, other_key) = if is_left { (left, right) } else { (right, left) };
+                through(other, plain_column(other_key, other).filter(|_| plain_column(key, side) == Some(own)));
+            }
+        }
+        _ => {}
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn note_scan(&mut self, scan: &TableScan, planned: &Planned) {
+        let cached = CachedScanExec::of(&planned.plan);
+        let filters = cached.map(|own| &own.key_filters).or(FileScanExec::of(&planned.plan).map(|own| &own.key_filters));
+        let table = cached.map(|own| (own.table.clone(), own.scanned.to_vec()));
+        let source = Source { rows: planned.rows, filters: filters.cloned().unwrap_or_default(), table, distinct: RefCell::default() };
+        self.scans.insert(std::ptr::from_ref(scan).addr(), source);
+    }
+
+    fn sources(&self, plan: &LogicalPlan, expr: &Expr, purpose: Purpose) -> Vec<(&Source, usize)> {
+        let mut found = Vec::new();
+        plain_column(expr, plan).into_iter().for_each(|column| trace(plan, column, purpose, &mut found));
+        let known = |(scan, column)| Some((self.scans.get(&std::ptr::from_ref::<TableScan>(scan).addr())?, column));
+        found.into_iter().filter_map(known).collect()
+    }
+
+    /// `plan` must have been planned.
+    pub(super) fn domain(&self, plan: &LogicalPlan, expr: &Expr) -> Option<Domain> {
+        let each = self.sources(plan, expr, Purpose::Statistics).into_iter();
+        let widest = each.max_by(|one, other| one.0.rows.total_cmp(&other.0.rows));
+        widest.map(|(source, column)| Domain { distinct: source.distinct(column), table_rows: source.rows })
+    }
+
+    /// Has the scans under `plan` leave out the rows that `filter` will reject as values of `key`.
+    /// Gives whether there is any such scan.
+    pub(super) fn subscribe(&self, plan: &LogicalPlan, key: &Expr, filter: &KeyFilter) -> bool {
+        let sources = self.sources(plan, key, Purpose::Filter);
+        sources.iter().for_each(|(source, column)| source.filters.add(*column, source.distinct(*column), filter.clone()));
+        !sources.is_empty()
+    }
+}
