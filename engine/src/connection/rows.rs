@@ -8,12 +8,15 @@ use firesteel_catalog::{Column, Result, Type};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::copy::{CopyIn, CopyOut};
 use crate::postgres::context::Context;
 
 pub enum Outcome {
     Rows(Rows),
     /// The command tag, such as `INSERT 0 3`.
     Done(String),
+    CopyIn(CopyIn),
+    CopyOut(Box<CopyOut>),
 }
 
 impl Outcome {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Decimal128Builder};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Builder};
 use arrow::compute::{CastOptions, cast_with_options};
 use firesteel_catalog::{Base, Error, Modifier, Result, Type, bail, error};
 
@@ -218,6 +218,16 @@ pub fn build_numeric(
 /// Applies the length or the fractional digits of `ty` to values of its base type.
 pub fn fit_modifier(array: ArrayRef, ty: Type, coercion: Coercion) -> Result<ArrayRef> {
     match ty.modifier {
+        Modifier::Length(_) | Modifier::Fraction(_) if ty.is_array => {
+            map_elements(&array, |items| fit_modifier(items.clone(), ty.element(), coercion))
+        }
+        // No value has more characters than bytes.
+        Modifier::Length(length)
+            if let Some(texts) = array.as_string_view_opt()
+                && texts.lengths().all(|bytes| bytes <= length) =>
+        {
+            Ok(array.clone())
+        }
         Modifier::Length(length) => map(&array, |text: &str| {
             let end = text.char_indices().nth(length as usize).map_or(text.len(), |(at, _)| at);
             let (kept, cut) = text.split_at(end);

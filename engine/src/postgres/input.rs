@@ -3,7 +3,7 @@
 use std::num::{IntErrorKind, ParseIntError};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use firesteel_catalog::{Base, Error, Result, Type, bail, error};
 use uuid::Uuid;
 
@@ -42,6 +42,7 @@ pub fn parse(texts: &ArrayRef, ty: Type, context: &Context) -> Result<ArrayRef> 
         Base::Float8 => map(texts, float::parse::<f64>),
         Base::Numeric => to_numeric(texts, ty, Numeric::parse),
         Base::Text | Base::Varchar | Base::Unknown => Ok(texts.slice(0, texts.len())),
+        Base::Bpchar if !is_padded(texts) => Ok(texts.clone()),
         Base::Bpchar => map(texts, |text: &str| Ok(text.trim_end_matches(' '))),
         Base::Name => map(texts, |text: &str| Ok(&text[..text.floor_char_boundary(NAME_LENGTH)])),
         Base::Char => map(texts, |text: &str| Ok(&text[..text.ceil_char_boundary(1)])),
@@ -62,11 +63,19 @@ pub fn parse(texts: &ArrayRef, ty: Type, context: &Context) -> Result<ArrayRef> 
     fit_modifier(values, ty, Coercion::Assignment)
 }
 
+fn is_padded(texts: &ArrayRef) -> bool {
+    let has_space = |text: &[u8]| text.last() == Some(&b' ');
+    texts.as_string_view_opt().is_none_or(|own| own.bytes_iter().any(has_space))
+}
+
 fn invalid(text: &str, ty: Type) -> Error {
     error!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type {ty}: \"{text}\"")
 }
 
 pub fn parse_bool(text: &str) -> Result<bool> {
+    if let "t" | "f" = text {
+        return Ok(text == "t");
+    }
     let word = text.trim_ascii().to_ascii_lowercase();
     let abbreviates = |full: &str| !word.is_empty() && full.starts_with(&word);
     match word.as_str() {
@@ -78,7 +87,14 @@ pub fn parse_bool(text: &str) -> Result<bool> {
     }
 }
 
+#[inline]
 pub fn parse_integer<T: TryFrom<i64>>(text: &str, ty: Type) -> Result<T> {
+    let plain = text.parse::<i64>().ok().and_then(|value| value.try_into().ok());
+    plain.map_or_else(|| parse_any_integer(text, ty), Ok)
+}
+
+#[cold]
+fn parse_any_integer<T: TryFrom<i64>>(text: &str, ty: Type) -> Result<T> {
     let trimmed = text.trim_ascii();
     let out_of_range =
         || error!(NUMERIC_OUT_OF_RANGE, "value \"{text}\" is out of range for type {ty}");
@@ -110,6 +126,11 @@ fn parse_prefixed(text: &str) -> Result<i64, ParseIntError> {
 }
 
 fn parse_uuid(text: &str) -> Result<Uuid> {
+    if text.len() == uuid::fmt::Hyphenated::LENGTH
+        && let Ok(uuid) = Uuid::try_parse(text)
+    {
+        return Ok(uuid);
+    }
     let bare = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text);
     let is_grouped = bare.split('-').all(|group| !group.is_empty() && group.len() % 4 == 0);
     let uuid = Uuid::try_parse(&bare.replace('-', "")).ok().filter(|_| is_grouped);

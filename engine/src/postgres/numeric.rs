@@ -121,7 +121,31 @@ impl Numeric {
     }
 
     /// Reads PostgreSQL's input form, keeping the scale as written.
+    #[inline]
     pub fn parse(text: &str) -> Result<Self> {
+        Self::parse_plain(text.as_bytes()).map_or_else(|| Self::parse_any(text), Ok)
+    }
+
+    /// Reads a spelling such as `-12.50`, if it is short enough for 64 bits.
+    #[inline]
+    fn parse_plain(text: &[u8]) -> Option<Self> {
+        let digits = text.strip_prefix(b"-").unwrap_or(text);
+        if digits.len() > 18 || !digits.first()?.is_ascii_digit() {
+            return None;
+        }
+        let (mut sum, mut scale) = (0i64, None);
+        for (at, &byte) in digits.iter().enumerate() {
+            match byte {
+                b'0'..=b'9' => sum = sum * 10 + i64::from(byte - b'0'),
+                b'.' if scale.is_none() => scale = Some(digits.len() - at - 1),
+                _ => return None,
+            }
+        }
+        let signed = if digits.len() < text.len() { -sum } else { sum };
+        Some(Self::new(signed.into(), scale.unwrap_or(0) as i32))
+    }
+
+    fn parse_any(text: &str) -> Result<Self> {
         let invalid = || {
             error!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type numeric: \"{text}\"")
         };

@@ -167,7 +167,7 @@ impl Intake {
         if !self.shape.has_values || batch.num_rows() == 0 {
             return Ok(());
         }
-        let mut values = self.tested(&batch)?;
+        let mut values = self.tested(&batch).map_err(|error| self.earliest(&batch, error))?;
         self.note_keys(&values, &batch)?;
         self.written.added += batch.num_rows() as u64;
         if let Some(numbers) = self.shape.file_number.map(|position| batch.column(position)) {
@@ -182,6 +182,26 @@ impl Intake {
             Some(destination) => destination.push(values).await,
             None => Ok(()),
         }
+    }
+
+    /// Each rule is tested on all rows at once, but COPY must name the first line that breaks any.
+    fn earliest(&mut self, batch: &RecordBatch, mut error: Error) -> Error {
+        if self.shape.line.is_none() {
+            return error;
+        }
+        let (mut good, mut bad) = (0, batch.num_rows());
+        while bad - good > 1 {
+            let middle = good.midpoint(bad);
+            match self.tested(&batch.slice(good, middle - good)) {
+                Ok(_) => good = middle,
+                Err(earlier) => (bad, error) = (middle, earlier),
+            }
+        }
+        let before = batch.slice(0, good);
+        self.tested(&before)
+            .and_then(|values| self.note_keys(&values, &before))
+            .err()
+            .unwrap_or(error)
     }
 
     /// Gives `batch` without the rows that remove one a second time.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 
+use firesteel_engine::postgres::binary;
 use firesteel_engine::postgres::input::{parse_one, utf8};
 use firesteel_engine::{Connection, Error, Prepared, TransactionStatus, Type, error, parse};
 use pgwire::messages::PgWireFrontendMessage as Message;
@@ -13,7 +14,6 @@ use pgwire::messages::extendedquery::{
 use pgwire::messages::response::{self, EmptyQueryResponse, ReadyForQuery};
 use pgwire::messages::startup::ParameterStatus;
 
-use super::binary;
 use super::portal::{Format, Portal, Progress, row_description};
 use super::transport::{Failure, Incoming, Transport};
 
@@ -129,7 +129,8 @@ impl Client {
             }
             let outcome =
                 self.transport.while_connected(self.connection.execute(statement, &[])).await?;
-            let mut progress = Progress::from(outcome);
+            let mut progress =
+                Progress::start(outcome, &mut self.transport, &mut self.connection).await?;
             if let Some(columns) = progress.columns() {
                 self.transport.send(row_description(columns, &[]))?;
             }
@@ -193,7 +194,7 @@ impl Client {
             |((bytes, ty), format)| match (bytes, format) {
                 (None, _) => Ok(arrow::array::new_null_array(&ty.arrow(), 1)),
                 (Some(bytes), Format::Text) => parse_one(utf8(bytes)?, ty, context),
-                (Some(bytes), Format::Binary) => binary::decode(bytes, ty, context),
+                (Some(bytes), Format::Binary) => binary::decode_one(bytes, ty, context),
             },
         );
         let parameters = prepared.parameters(&values.collect::<Result<Vec<_>, _>>()?)?;
@@ -249,7 +250,10 @@ impl Client {
                 unstarted => {
                     let run =
                         self.connection.execute_prepared(&portal.prepared, &portal.parameters);
-                    unstarted.insert(self.transport.while_connected(run).await?.into())
+                    let outcome = self.transport.while_connected(run).await?;
+                    unstarted.insert(
+                        Progress::start(outcome, &mut self.transport, &mut self.connection).await?,
+                    )
                 }
             };
             let limit = usize::try_from(message.max_rows)

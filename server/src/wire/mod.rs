@@ -8,11 +8,11 @@
 //! | `login` | From the first byte to a connection to the engine, and cancel requests |
 //! | `client` | The state machine that answers messages |
 //! | `portal` | A bound statement, and the sending of its rows |
+//! | `copy` | The data of COPY, in and out |
 //! | `transport` | Buffered messages in and out |
-//! | `binary` | The binary form of values |
 
-mod binary;
 mod client;
+mod copy;
 mod login;
 mod portal;
 mod transport;

@@ -4,14 +4,15 @@ use std::io;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
+use firesteel_engine::postgres::binary::{binary_writer, with_length};
 use firesteel_engine::postgres::context::Context;
 use firesteel_engine::postgres::output::text_writer;
-use firesteel_engine::{Column, Error, Outcome, Parameter, Prepared, Rows, bail};
+use firesteel_engine::{Column, Connection, Error, Outcome, Parameter, Prepared, Rows, bail};
 use pgwire::messages::data::{FieldDescription, RowDescription};
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::CommandComplete;
 
-use super::binary::{binary_writer, with_length};
+use super::copy;
 use super::transport::{Failure, Transport};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -59,15 +60,6 @@ pub enum Progress {
     Done(String),
 }
 
-impl From<Outcome> for Progress {
-    fn from(outcome: Outcome) -> Self {
-        match outcome {
-            Outcome::Rows(rows) => Self::Rows { rows, unsent: None },
-            Outcome::Done(tag) => Self::Done(tag),
-        }
-    }
-}
-
 /// Columns past the end of `formats` are text.
 pub fn row_description(columns: &[Column], formats: &[Format]) -> RowDescription {
     let field = |(position, Column { name, ty, .. }): (usize, &Column)| {
@@ -78,6 +70,21 @@ pub fn row_description(columns: &[Column], formats: &[Format]) -> RowDescription
 }
 
 impl Progress {
+    /// A COPY runs to its end here, whatever the limit on rows.
+    pub async fn start(
+        outcome: Outcome,
+        transport: &mut Transport,
+        connection: &mut Connection,
+    ) -> Result<Self, Failure> {
+        let copied = match outcome {
+            Outcome::Rows(rows) => return Ok(Self::Rows { rows, unsent: None }),
+            Outcome::Done(tag) => return Ok(Self::Done(tag)),
+            Outcome::CopyIn(into) => Box::pin(copy::receive(transport, connection, into)).await?,
+            Outcome::CopyOut(mut out) => Box::pin(copy::send(transport, &mut out)).await?,
+        };
+        Ok(Self::Done(format!("COPY {copied}")))
+    }
+
     pub fn columns(&self) -> Option<&[Column]> {
         match self {
             Self::Rows { rows, .. } => Some(&rows.columns),
@@ -145,25 +152,16 @@ async fn send_batch(
         fields.push((values.nulls(), writer(values, column.ty, context)?));
     }
     for row in 0..count {
-        let out = &mut transport.output;
-        let start = out.len();
-        out.extend_from_slice(b"D\0\0\0\0");
-        out.extend_from_slice(&(columns.len() as i16).to_be_bytes());
-        for (nulls, write) in &fields {
-            match nulls {
-                Some(nulls) if nulls.is_null(row) => out.extend_from_slice(&NULL),
-                _ => with_length(out, |out| write(row, out)),
+        transport.send_row(b'D', |out| {
+            out.extend_from_slice(&(columns.len() as i16).to_be_bytes());
+            for (nulls, write) in &fields {
+                match nulls {
+                    Some(nulls) if nulls.is_null(row) => out.extend_from_slice(&NULL),
+                    _ => with_length(out, |out| write(row, out)),
+                }
             }
-        }
-        let Ok(length) = i32::try_from(out.len() - start - 1) else {
-            out.truncate(start);
-            return Err(firesteel_engine::error!(
-                PROGRAM_LIMIT_EXCEEDED,
-                "a row is larger than the protocol's limit of 2 GB"
-            )
-            .into());
-        };
-        out[start + 1..start + 5].copy_from_slice(&length.to_be_bytes());
+            Ok(())
+        })?;
         if transport.is_full() {
             transport.flush().await?;
         }

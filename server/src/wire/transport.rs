@@ -46,7 +46,7 @@ pub enum Incoming {
 pub struct Transport {
     socket: MaybeTls,
     input: BytesMut,
-    pub output: Vec<u8>,
+    output: Vec<u8>,
     scratch: BytesMut,
     pub decoding: DecodeContext,
 }
@@ -60,6 +60,15 @@ impl Transport {
 
     /// Gives nothing once the client has gone.
     pub async fn receive(&mut self) -> io::Result<Option<Incoming>> {
+        self.receive_reading(BUFFER_BYTES / 8).await
+    }
+
+    /// For when many more messages are on their way.
+    pub async fn receive_in_bulk(&mut self) -> io::Result<Option<Incoming>> {
+        self.receive_reading(2 * BUFFER_BYTES).await
+    }
+
+    async fn receive_reading(&mut self, room: usize) -> io::Result<Option<Incoming>> {
         loop {
             let bad_text = self.check_text();
             match PgWireFrontendMessage::decode(&mut self.input, &self.decoding) {
@@ -77,7 +86,7 @@ impl Transport {
                         .map(|()| None);
                 }
             }
-            self.input.reserve(BUFFER_BYTES / 8);
+            self.input.reserve(room);
             if self.socket.read_buf(&mut self.input).await? == 0 {
                 return Ok(None);
             }
@@ -116,6 +125,24 @@ impl Transport {
         self.scratch.clear();
         message.encode(&mut self.scratch).map_err(io::Error::other)?;
         self.output.extend_from_slice(&self.scratch);
+        Ok(())
+    }
+
+    /// Sends a message whose body `write` appends to the output, or nothing if that fails.
+    #[inline]
+    pub fn send_row(
+        &mut self,
+        kind: u8,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (start, out) = (self.output.len(), &mut self.output);
+        out.extend_from_slice(&[kind, 0, 0, 0, 0]);
+        let too_large =
+            |_| error!(PROGRAM_LIMIT_EXCEEDED, "a row is larger than the protocol's limit of 2 GB");
+        let length =
+            write(out).and_then(|()| i32::try_from(out.len() - start - 1).map_err(too_large));
+        let length = length.inspect_err(|_| out.truncate(start))?;
+        out[start + 1..start + 5].copy_from_slice(&length.to_be_bytes());
         Ok(())
     }
 

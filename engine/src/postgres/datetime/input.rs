@@ -59,6 +59,9 @@ impl Reader<'_> {
     }
 
     pub fn timestamptz(&self, text: &str) -> Result<TimestampTz> {
+        if let Some(instant) = parse_iso_instant(text) {
+            return Ok(instant);
+        }
         let (local, zone) = self.local(text, Type::TIMESTAMPTZ)?;
         zone.as_ref().unwrap_or(&self.zone).instant(local)
     }
@@ -255,13 +258,15 @@ fn parse_digits(digits: &str) -> Option<i64> {
 pub fn parse_clock(text: &str) -> Option<i64> {
     let (whole, fraction) = text.split_once('.').map_or((text, None), |(a, b)| (a, Some(b)));
     let mut parts = whole.split(':').map(parse_digits);
-    let (hours, minutes, seconds) =
-        match (parts.next()??, parts.next()??, parts.next(), parts.next()) {
+    let (hours, minutes, seconds) = match *whole.as_bytes() {
+        [a, b, b':', c, d, b':', e, f] => (pair(a, b)?, pair(c, d)?, pair(e, f)?),
+        _ => match (parts.next()??, parts.next()??, parts.next(), parts.next()) {
             (minutes, seconds, None, _) if fraction.is_some() => (0, minutes, seconds),
             (hours, minutes, None, _) => (hours, minutes, 0),
             (hours, minutes, Some(seconds), None) => (hours, minutes, seconds?),
             _ => return None,
-        };
+        },
+    };
     let micros = match fraction.unwrap_or("") {
         "" => 0,
         digits if digits.len() <= 6 => parse_digits(digits)? * 10i64.pow(6 - digits.len() as u32),
@@ -271,14 +276,16 @@ pub fn parse_clock(text: &str) -> Option<i64> {
     hours.checked_mul(MICROS_PER_HOUR)?.checked_add(rest).filter(|_| minutes < 60 && seconds <= 60)
 }
 
+#[inline]
+fn pair(tens: u8, units: u8) -> Option<i64> {
+    let (tens, units) = (tens.wrapping_sub(b'0'), units.wrapping_sub(b'0'));
+    (tens < 10 && units < 10).then(|| i64::from(tens * 10 + units))
+}
+
 /// Reads exactly `YYYY-MM-DD`, the form that files nearly always have.
 pub fn parse_iso_date(text: &str) -> Option<Civil> {
-    let [_, _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes() else { return None };
-    let civil = Civil::new(
-        parse_digits(&text[..4])?,
-        parse_digits(&text[5..7])?,
-        parse_digits(&text[8..])?,
-    );
+    let &[a, b, c, d, b'-', e, f, b'-', g, h] = text.as_bytes() else { return None };
+    let civil = Civil::new(pair(a, b)? * 100 + pair(c, d)?, pair(e, f)?, pair(g, h)?);
     (civil.is_valid() && civil.year > 0).then_some(civil)
 }
 
@@ -287,4 +294,12 @@ fn parse_iso_timestamp(text: &str) -> Option<Timestamp> {
     let (date, rest) = text.split_at_checked(10)?;
     let micros = parse_clock(rest.strip_prefix([' ', 'T'])?).filter(|&at| at <= MICROS_PER_DAY)?;
     Timestamp::from_parts(parse_iso_date(date)?.days(), micros).ok()
+}
+
+/// Reads an ISO date and clock time with an offset of whole hours, as PostgreSQL writes them.
+fn parse_iso_instant(text: &str) -> Option<TimestampTz> {
+    let &[.., sign @ (b'+' | b'-'), tens, units] = text.as_bytes() else { return None };
+    let micros = pair(tens, units).filter(|&hours| hours < 16)? * MICROS_PER_HOUR;
+    let local = parse_iso_timestamp(&text[..text.len() - 3])?;
+    Some(TimestampTz(local.plus_micros(if sign == b'+' { -micros } else { micros }).ok()?.0))
 }

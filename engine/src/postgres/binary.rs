@@ -1,16 +1,21 @@
 //! The binary form of values, as PostgreSQL's send and receive functions have it.
 
-use arrow::array::{Array, ArrayRef, AsArray, new_empty_array, new_null_array};
-use arrow::compute::concat;
-use firesteel_engine::postgres::context::Context;
-use firesteel_engine::postgres::datetime::{
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
+use firesteel_catalog::{Base, Error, Result, Type, bail, error};
+use uuid::Uuid;
+
+use super::cast::{fit_modifier, to_numeric};
+use super::coercion::Coercion;
+use super::context::Context;
+use super::datetime::{
     Date, Interval, MICROS_PER_DAY, POSTGRES_EPOCH_DAYS, Time, Timestamp, TimestampTz,
 };
-use firesteel_engine::postgres::input::{parse_one, utf8};
-use firesteel_engine::postgres::numeric::Numeric;
-use firesteel_engine::postgres::output::{Writer, text_writer, writer};
-use firesteel_engine::postgres::value::{ListShape, Output, collect};
-use firesteel_engine::{Base, Error, Result, Type, error};
+use super::input::{parse, utf8};
+use super::numeric::Numeric;
+use super::output::{Writer, text_writer, writer};
+use super::value::{List, map, map_elements};
 
 const POSTGRES_EPOCH_MICROS: i64 = POSTGRES_EPOCH_DAYS as i64 * MICROS_PER_DAY;
 const NEGATIVE: u16 = 0x4000;
@@ -136,85 +141,107 @@ fn write_numeric(value: Numeric, out: &mut Vec<u8>) {
 }
 
 fn malformed() -> Error {
-    error!(INVALID_BINARY_REPRESENTATION, "incorrect binary data format in a parameter")
+    error!(INVALID_BINARY_REPRESENTATION, "incorrect binary data format")
 }
 
-fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N]> {
-    bytes.try_into().map_err(|_| malformed())
-}
-
+#[inline]
 fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N]> {
-    exactly(bytes.split_off(..N).ok_or_else(malformed)?)
+    let Some((first, rest)) = bytes.split_first_chunk() else {
+        bail!(PROTOCOL_VIOLATION, "insufficient data left in message");
+    };
+    *bytes = rest;
+    Ok(*first)
 }
 
-fn one<T: Output>(value: T) -> Result<ArrayRef> {
-    collect([Some(value)])
+#[inline]
+fn exactly<const N: usize>(mut bytes: &[u8]) -> Result<[u8; N]> {
+    take(&mut bytes).and_then(|all| if bytes.is_empty() { Ok(all) } else { Err(malformed()) })
 }
 
 /// Reads one value as a column of one row.
-pub fn decode(mut bytes: &[u8], ty: Type, context: &Context) -> Result<ArrayRef> {
-    let timestamp = |bytes| match i64::from_be_bytes(exactly(bytes)?) {
-        infinite @ (i64::MIN | i64::MAX) => Ok(Timestamp(infinite)),
-        micros => Timestamp::from_micros(micros.checked_add(POSTGRES_EPOCH_MICROS)),
+pub fn decode_one(bytes: &[u8], ty: Type, context: &Context) -> Result<ArrayRef> {
+    decode(&(Arc::new(BinaryViewArray::from(vec![bytes])) as ArrayRef), ty, context)
+}
+
+/// Reads every value of the `bytea` column `forms` as `ty`.
+pub fn decode(forms: &ArrayRef, ty: Type, context: &Context) -> Result<ArrayRef> {
+    if ty.is_array {
+        let split = map(forms, |bytes| split_array(bytes, ty.element()))?;
+        return map_elements(&split, |elements| decode(elements, ty.element(), context));
+    }
+    macro_rules! big_endian {
+        ($read:ty, $convert:expr) => {
+            map(forms, |bytes| $convert(<$read>::from_be_bytes(exactly(bytes)?)))
+        };
+    }
+    let timestamp = |micros: i64| match micros {
+        i64::MIN | i64::MAX => Ok(Timestamp(micros)),
+        _ => Timestamp::from_micros(micros.checked_add(POSTGRES_EPOCH_MICROS)),
     };
-    match ty.base {
-        _ if ty.is_array => decode_array(bytes, ty.element(), context),
-        _ if ty.is_oid() => one(u32::from_be_bytes(exactly(bytes)?)),
-        Base::Bool => one(exactly(bytes)? != [0]),
-        Base::Int2 => one(i16::from_be_bytes(exactly(bytes)?)),
-        Base::Int4 => one(i32::from_be_bytes(exactly(bytes)?)),
-        Base::Int8 => one(i64::from_be_bytes(exactly(bytes)?)),
-        Base::Float4 => one(f32::from_be_bytes(exactly(bytes)?)),
-        Base::Float8 => one(f64::from_be_bytes(exactly(bytes)?)),
-        Base::Date => match i32::from_be_bytes(exactly(bytes)?) {
-            infinite @ (i32::MIN | i32::MAX) => one(Date(infinite)),
-            days => one(Date(POSTGRES_EPOCH_DAYS).plus_days(days.into())?),
-        },
-        Base::Time => match i64::from_be_bytes(exactly(bytes)?) {
-            micros @ 0..=MICROS_PER_DAY => one(Time(micros)),
+    let values = match ty.base {
+        _ if ty.is_oid() => big_endian!(u32, Ok),
+        Base::Bool => big_endian!(u8, |byte| Ok(byte != 0)),
+        Base::Int2 => big_endian!(i16, Ok),
+        Base::Int4 => big_endian!(i32, Ok),
+        Base::Int8 => big_endian!(i64, Ok),
+        Base::Float4 => big_endian!(f32, Ok),
+        Base::Float8 => big_endian!(f64, Ok),
+        Base::Date => big_endian!(i32, |days: i32| match days {
+            i32::MIN | i32::MAX => Ok(Date(days)),
+            _ => Date(POSTGRES_EPOCH_DAYS).plus_days(days.into()),
+        }),
+        Base::Time => big_endian!(i64, |micros| match micros {
+            0..=MICROS_PER_DAY => Ok(Time(micros)),
             _ => Err(error!(DATETIME_OVERFLOW, "time out of range")),
-        },
-        Base::Timestamp => one(timestamp(bytes)?),
-        Base::TimestampTz => one(TimestampTz(timestamp(bytes)?.0)),
-        Base::Interval => {
+        }),
+        Base::Timestamp => big_endian!(i64, timestamp),
+        Base::TimestampTz => big_endian!(i64, |micros| Ok(TimestampTz(timestamp(micros)?.0))),
+        Base::Interval => map(forms, |mut bytes| {
             let (micros, days) =
                 (i64::from_be_bytes(take(&mut bytes)?), i32::from_be_bytes(take(&mut bytes)?));
-            one(Interval::new(i32::from_be_bytes(exactly(bytes)?).into(), days.into(), micros)?)
+            Interval::new(i32::from_be_bytes(exactly(bytes)?).into(), days.into(), micros)
+        }),
+        Base::Numeric => to_numeric(forms, ty, read_numeric),
+        Base::Bytea => map(forms, Ok::<&[u8], _>),
+        Base::Uuid => big_endian!(u128, |bits| Ok(Uuid::from_u128(bits))),
+        _ => {
+            let texts = map(forms, |bytes: &[u8]| match (ty.base, bytes) {
+                (Base::Jsonb, [JSONB_VERSION, text @ ..]) => utf8(text),
+                (Base::Jsonb, _) => Err(malformed()),
+                (Base::Char, [0]) => Ok(""),
+                _ => utf8(bytes),
+            });
+            return parse(&texts?, ty, context);
         }
-        Base::Numeric => parse_one(&numeric_text(bytes)?, ty, context),
-        Base::Bytea => one(bytes),
-        Base::Uuid => {
-            parse_one(&format!("{:032x}", u128::from_be_bytes(exactly(bytes)?)), ty, context)
-        }
-        Base::Jsonb => parse_one(
-            utf8(bytes.strip_prefix(&[JSONB_VERSION]).ok_or_else(malformed)?)?,
-            ty,
-            context,
-        ),
-        _ => parse_one(utf8(bytes)?, ty, context),
-    }
+    }?;
+    fit_modifier(values, ty, Coercion::Assignment)
 }
 
-fn numeric_text(mut bytes: &[u8]) -> Result<String> {
+fn read_numeric(mut bytes: &[u8]) -> Result<Numeric> {
+    /// As many groups of four digits as a coefficient surely holds.
+    const NARROW_GROUPS: u16 = 9;
     let mut word = || take(&mut bytes).map(u16::from_be_bytes);
-    let (count, weight, sign, _scale) = (word()?, word()? as i16, word()?, word()?);
-    let group = |_| {
-        word().and_then(
-            |group| if group < 10_000 { Ok(format!("{group:04}")) } else { Err(malformed()) },
-        )
-    };
-    let digits: String = (0..count).map(group).collect::<Result<_>>()?;
-    let exponent = 4 * (i32::from(weight) + 1 - i32::from(count));
-    match sign {
-        _ if !bytes.is_empty() => Err(malformed()),
-        0 | NEGATIVE => {
-            Ok(format!("{}0{digits}e{exponent}", if sign == NEGATIVE { "-" } else { "" }))
-        }
-        _ => Err(Error::unsupported("a numeric NaN or infinity")),
+    let (count, weight, sign, scale) = (word()?, word()? as i16, word()?, word()?);
+    if !matches!(sign, 0 | NEGATIVE) {
+        return Err(Error::unsupported("a numeric NaN or infinity"));
     }
+    let groups = || bytes.as_chunks().0.iter().map(|group| u16::from_be_bytes(*group));
+    if bytes.len() != 2 * usize::from(count) || groups().any(|group| group >= 10_000) {
+        return Err(malformed());
+    }
+    let exponent = 4 * (i32::from(weight) + 1 - i32::from(count));
+    let value = if count <= NARROW_GROUPS && exponent.abs() < 1000 {
+        Numeric::new(groups().fold(0, |sum, group| sum * 10_000 + i128::from(group)), -exponent)
+    } else {
+        let digits: String = groups().map(|group| format!("{group:04}")).collect();
+        Numeric::parse(&format!("0{digits}e{exponent}"))?
+    };
+    let value = value.truncate(scale.into());
+    Ok(if sign == NEGATIVE { value.negate() } else { value })
 }
 
-fn decode_array(mut bytes: &[u8], element: Type, context: &Context) -> Result<ArrayRef> {
+/// The binary form of each element.
+fn split_array(mut bytes: &[u8], element: Type) -> Result<List<&[u8]>> {
     let word = |bytes: &mut &[u8]| take(bytes).map(i32::from_be_bytes);
     let (dimensions, _has_nulls, oid) = (word(&mut bytes)?, word(&mut bytes)?, word(&mut bytes)?);
     if oid as u32 != element.oid() {
@@ -231,15 +258,10 @@ fn decode_array(mut bytes: &[u8], element: Type, context: &Context) -> Result<Ar
             "an array of more than one dimension, or that does not start at 1,",
         ));
     }
-    let mut elements = vec![new_empty_array(&element.arrow())];
+    let mut elements = Vec::new();
     for _ in 0..length {
-        elements.push(match usize::try_from(word(&mut bytes)?) {
-            Ok(size) => decode(bytes.split_off(..size).ok_or_else(malformed)?, element, context)?,
-            Err(_) => new_null_array(&element.arrow(), 1),
-        });
+        let size = usize::try_from(word(&mut bytes)?).ok();
+        elements.push(size.map(|size| bytes.split_off(..size).ok_or_else(malformed)).transpose()?);
     }
-    exactly::<0>(bytes)?;
-    let mut shape = ListShape::new(1);
-    shape.push(Some(elements.len() - 1))?;
-    shape.finish(concat(&elements.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+    exactly::<0>(bytes).map(|_| elements)
 }
