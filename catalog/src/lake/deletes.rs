@@ -134,14 +134,16 @@ fn write_positions(path: &Path, data_file: &Path, positions: &RoaringBitmap) -> 
         .with_properties(properties.build())
         .with_skip_arrow_metadata(true);
     let file = File::options().read(true).write(true).create_new(true).open(path)?;
-    let mut writer = ArrowWriter::try_new_with_options(file, schema.clone(), options)?;
+    let mut writer = ArrowWriter::try_new_with_options(&file, schema.clone(), options)?;
     let name = StringViewArray::from(vec![data_file.to_string_lossy().as_ref()]);
     for chunk in &positions.iter().chunks(BATCH_ROWS) {
         let positions: ArrayRef = Arc::new(Int64Array::from_iter_values(chunk.map(i64::from)));
         let names = take(&name, &UInt32Array::from_value(0, positions.len()), None)?;
         writer.write(&RecordBatch::try_new(schema.clone(), vec![names, positions])?)?;
     }
-    Ok(writer.into_inner()?)
+    // `into_inner` would turn a full disk into mere text.
+    writer.close()?;
+    Ok(file)
 }
 
 fn read_positions(path: &Path) -> Result<RoaringBitmap> {
