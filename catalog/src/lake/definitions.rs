@@ -155,6 +155,10 @@ impl Writing<'_> {
         let (Column { id, name, ty, initial, nullable, .. }, stored) =
             (column, StoredType::of(column.ty));
         let (type_name, parts): (_, &[(&str, Type)]) = match stored {
+            // DuckDB would read an inlined list of JSON as one JSON value, which has no NULLs.
+            StoredType::Plain("json") if ty.is_array => {
+                ("list".to_owned(), &[("element", Type::TEXT)])
+            }
             _ if ty.is_array => ("list".to_owned(), &[("element", ty.element())]),
             StoredType::IntervalStruct => (stored.name(), &StoredType::INTERVAL_FIELDS),
             _ => (stored.name(), &[]),

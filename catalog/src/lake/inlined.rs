@@ -76,10 +76,12 @@ impl Writing<'_> {
     }
 
     /// Makes it on first use.
-    fn inlined_table(&self, table: &Relation) -> Result<String> {
+    fn inlined_table(&mut self, table: &Relation) -> Result<String> {
         let (version, exists) = find(self.sql, table.oid, self.snapshot)?;
         let name = table_name(table.oid, version);
         if !exists {
+            // An attached DuckDB looks for such tables only when the schema version changes.
+            self.changes_definitions = true;
             let declare = |(name, column): (&String, &Column)| {
                 format!("{} {}", quoted(name), sqlite_type(column.ty))
             };

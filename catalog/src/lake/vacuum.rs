@@ -100,25 +100,27 @@ fn expire(sql: &Connection, only: Option<Oid>, retention: Duration) -> Result<us
 }
 
 fn expire_inlined(sql: &Connection, table: Oid, oldest_kept: i64) -> Result<()> {
-    let drop_if_empty = |name: &str| -> Result<bool> {
-        let is_empty = sql.one::<i64>(&format!("SELECT 1 FROM {name} LIMIT 1"), [])?.is_none();
-        if is_empty {
-            sql.execute(&format!("DROP TABLE {name}"), [])?;
-        }
-        Ok(is_empty)
-    };
     let names = "SELECT table_name FROM ducklake_inlined_data_tables WHERE table_id = ?1";
     for name in sql.all(names, [table], |row| row.get::<_, String>(0))? {
         sql.execute(&format!("DELETE FROM {name} WHERE end_snapshot <= ?1"), [oldest_kept])?;
-        if drop_if_empty(&name)? {
+        if sql.one::<i64>(&format!("SELECT 1 FROM {name} LIMIT 1"), [])?.is_none() {
+            sql.execute(&format!("DROP TABLE {name}"), [])?;
             sql.run("DELETE FROM ducklake_inlined_data_tables WHERE table_name = ?1", [name])?;
+            // An attached DuckDB would go on asking for the table.
+            sql.run(
+                "UPDATE ducklake_snapshot SET schema_version = schema_version + 1
+                 WHERE snapshot_id = (SELECT max(snapshot_id) FROM ducklake_snapshot)",
+                [],
+            )?;
         }
     }
+    // This one stays for as long as its table, as DuckDB never forgets having seen it.
     let name = inlined_deletes_table(table);
-    if sql.has_table(&name)? {
+    if sql.one::<i64>("SELECT 1 FROM ducklake_table WHERE table_id = ?1", [table])?.is_none() {
+        sql.execute(&format!("DROP TABLE IF EXISTS {name}"), [])?;
+    } else if sql.has_table(&name)? {
         let gone = "file_id NOT IN (SELECT data_file_id FROM ducklake_data_file)";
         sql.execute(&format!("DELETE FROM {name} WHERE {gone}"), [])?;
-        drop_if_empty(&name)?;
     }
     Ok(())
 }
