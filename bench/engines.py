@@ -2,8 +2,11 @@
 
 import json
 import multiprocessing
+import os
 import re
 import secrets
+import shutil
+import socket
 import subprocess
 import tempfile
 import time
@@ -58,14 +61,34 @@ def build_firesteel() -> Path:
     return Path(next(path for path in artifacts if path))
 
 
-class Firesteel:
-    """The release binary, over the wire with default settings."""
+class Server:
+    """An engine that is reached over the wire."""
+
+    name: str
+
+    def __init__(self, url: str, extended: bool) -> None:
+        import psycopg
+
+        self.url = url
+        self.connection = psycopg.connect(
+            url, autocommit=True, prepare_threshold=0 if extended else None
+        )
+        self.cursor = self.connection.cursor(binary=extended)
+
+    def rows(self, sql: str) -> Rows:
+        self.cursor.execute(sql.encode())
+        return list(self.cursor.fetchall()) if self.cursor.rownumber is not None else []
+
+    def run(self, sql: str) -> tuple[float, Rows]:
+        return timed(self.rows, sql)
+
+
+class Firesteel(Server):
+    """The release binary, with default settings."""
 
     name = "Firesteel"
 
     def __init__(self, binary: Path, data: Path, cached: bool, extended: bool) -> None:
-        import psycopg
-
         password = secrets.token_hex(16)
         self.data_dir = tempfile.TemporaryDirectory()
         command = [
@@ -87,22 +110,53 @@ class Firesteel:
         )
         if not found:
             raise RuntimeError("Firesteel did not start")
-        url = f"postgresql://firesteel:{password}@{found[1]}/firesteel"
-        self.connection = psycopg.connect(
-            url, autocommit=True, prepare_threshold=0 if extended else None
-        )
-        self.cursor = self.connection.cursor(binary=extended)
+        super().__init__(f"postgresql://firesteel:{password}@{found[1]}/firesteel", extended)
         for table in tables(data) if cached else []:
             self.connection.execute(f"CACHE TABLE {table.stem}".encode())
-
-    def run(self, sql: str) -> tuple[float, Rows]:
-        return timed(lambda text: list(self.cursor.execute(text.encode()).fetchall()), sql)
 
     def close(self) -> None:
         self.connection.close()
         self.server.terminate()
         self.server.wait()
         self.data_dir.cleanup()
+
+
+def postgresql_program(name: str) -> str:
+    """Debian keeps the server's programs off the PATH."""
+    found = max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=shutil.which(name))
+    if not found:
+        raise RuntimeError(f"the writes workload needs PostgreSQL's {name}")
+    return str(found)
+
+
+class PostgreSQL(Server):
+    """A new cluster with default settings, so that each commit is synced."""
+
+    name = "PostgreSQL"
+
+    def __init__(self) -> None:
+        password = secrets.token_hex(16)
+        self.folder = tempfile.TemporaryDirectory()
+        Path(self.folder.name, "password").write_text(password)
+        # It refuses to run as root.
+        self.user = "nobody" if os.getuid() == 0 else None
+        if self.user:
+            shutil.chown(self.folder.name, self.user)
+        with socket.create_server(("127.0.0.1", 0)) as unused:
+            port = unused.getsockname()[1]
+        login = ["--username=bench", "--auth=scram-sha-256", "--pwfile=password"]
+        self.control("initdb", "--locale=C", "--encoding=UTF8", *login)
+        self.control("pg_ctl", "start", "--log=log", "-o", f"-h 127.0.0.1 -p {port} -k ''")
+        super().__init__(f"postgresql://bench:{password}@127.0.0.1:{port}/postgres", False)
+
+    def control(self, program: str, *arguments: str) -> None:
+        command = [postgresql_program(program), "--pgdata=data", *arguments]
+        subprocess.check_output(command, cwd=self.folder.name, user=self.user)
+
+    def close(self) -> None:
+        self.connection.close()
+        self.control("pg_ctl", "stop", "--mode=immediate")
+        self.folder.cleanup()
 
 
 def open_duckdb(data: Path, cached: bool) -> Runner:

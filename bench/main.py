@@ -8,36 +8,20 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import workloads
+import writes
 from answers import difference
 from engines import PEERS, Engine, Firesteel, Peer, build_firesteel, peak_bytes
+from report import print_header, print_row, print_times, print_times_header
 
 MEGABYTE = 1 << 20
-WORKLOADS = list(workloads.LOADERS)
+WORKLOADS = [*workloads.LOADERS, "writes"]
 MODES = ["cached", "parquet"]
-
-
-def print_row(label: str, cells: list[str]) -> None:
-    print("| " + " | ".join([label, *cells]) + " |", flush=True)
-
-
-def print_header(title: str, columns: list[str]) -> None:
-    print()
-    print_row(title, columns)
-    print("|---|" + "--:|" * len(columns))
-
-
-def print_times(label: str, seconds: list[float]) -> None:
-    ratios = [f"{peer / seconds[0]:.2f}x" for peer in seconds[1:]]
-    print_row(
-        label, [f"{value * 1000:.{1 if value >= 0.001 else 2}f}" for value in seconds] + ratios
-    )
 
 
 def measure(workload: workloads.Workload, mode: str, engines: list[Engine], runs: int) -> list[str]:
     """Prints a table of each engine's best times, and gives the disagreements."""
     names = [engine.name for engine in engines]
-    columns = [f"{name} ms" for name in names] + [f"Against {name}" for name in names[1:]]
-    print_header(f"{workload.name}, {mode}", columns)
+    print_times_header(f"{workload.name}, {mode}", names)
     faults: list[str] = []
     table: list[list[float]] = []
     for label, sql in workload.queries.items():
@@ -69,8 +53,8 @@ def run_mode(mode: str, binary: Path, options: argparse.Namespace) -> list[str]:
             starts.append(f"{time.perf_counter() - start:.2f}")
             loaded.append(f"{peak_bytes(engine.pid) / MEGABYTE:.0f}")
         faults = []
-        for name in options.workloads:
-            faults += measure(workloads.LOADERS[name](), mode, engines, options.runs)
+        for load in filter(None, map(workloads.LOADERS.get, options.workloads)):
+            faults += measure(load(), mode, engines, options.runs)
         print_header(f"Resources, {mode}", [engine.name for engine in engines])
         print_row("Seconds to start and load", starts)
         print_row("Peak MB while loading", loaded)
@@ -91,9 +75,19 @@ def main() -> int:
     parser.add_argument(
         "--extended", action="store_true", help="use prepared statements and binary results"
     )
+    parser.add_argument(
+        "--commits", type=int, default=100_000, help="single-row commits a table (default: 100000)"
+    )
+    parser.add_argument("--binary", type=Path, help="measure this, and build nothing")
     options = parser.parse_args()
-    binary = build_firesteel()
-    faults = [fault for mode in options.modes for fault in run_mode(mode, binary, options)]
+    binary = options.binary or build_firesteel()
+    faults = []
+    if options.workloads != ["writes"]:
+        faults += [fault for mode in options.modes for fault in run_mode(mode, binary, options)]
+    if "writes" in options.workloads:
+        data = workloads.tpch_data(options.scale)
+        faults += writes.measure(binary, data, options.runs, options.commits)
+        faults += writes.measure_create_table_as(binary, data, options.runs, options.modes)
     print("\n" + ("\n".join(faults) or "All answers agree."))
     return 1 if faults else 0
 
