@@ -16,6 +16,7 @@ use sqlparser::ast::{Ident, NamedWindowDefinition};
 use sqlparser::tokenizer::Location;
 
 use super::hints::JoinHint;
+use super::relation::require_present;
 use super::scope::{Range, Scope, find_column};
 use super::{Binder, Named, Typed};
 use crate::error::FromDataFusion;
@@ -249,6 +250,7 @@ impl Binder<'_> {
         column: Named,
         place: Location,
     ) -> Result<Named> {
+        require_present(&column)?;
         let is_outer = level + 1 < self.blocks.len();
         let block = &mut self.blocks[level];
         walk(&column.value.expr, &mut |part| {

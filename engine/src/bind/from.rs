@@ -7,6 +7,7 @@ use sqlparser::ast::{Join, JoinConstraint, JoinOperator, TableFactor, TableWithJ
 
 use super::arguments::arranged;
 use super::block::{Clause, Step};
+use super::relation::require_present;
 use super::scope::{Scope, find_column};
 use super::{Binder, Named};
 use crate::parse::{Name, identifier, too_deep};
@@ -282,9 +283,8 @@ impl Binder<'_> {
                         "column \"{name}\" specified in USING clause does not exist in {word} table"
                     )
                 };
-                find_column(&side.columns, name)?
-                    .map(|column| column.value.clone())
-                    .ok_or_else(missing)
+                let column = find_column(&side.columns, name)?.ok_or_else(missing)?;
+                require_present(column).map(|()| column.value.clone())
             });
             let (left, right) = (left?, right?);
             let both = self.coalesce(vec![left.clone(), right.clone()])?;

@@ -21,6 +21,19 @@ use crate::postgres::value::collect;
 use crate::resources::blocking;
 use crate::storage::{FileTable, Scannable};
 
+/// Stands for a column that a view's table has lost. No plan has one of this name.
+const DROPPED: &str = "#dropped";
+
+/// Makes a view fail to bind wherever it names such a column.
+pub(super) fn require_present(column: &Named) -> Result<()> {
+    match column.value.expr.try_as_col() {
+        Some(own) if own.relation.is_none() && own.name == DROPPED => {
+            bail!(UNDEFINED_COLUMN, "column \"{}\" has been dropped", column.name)
+        }
+        _ => Ok(()),
+    }
+}
+
 /// `bound` is a reading of `relation`. The query sees the columns that `seen` had.
 fn source(
     name: &Name,
@@ -31,12 +44,10 @@ fn source(
 ) -> Result<Source> {
     match relation.kind {
         RelationKind::Table(_) if !Arc::ptr_eq(&seen.columns, &relation.columns) => {
-            // No plan has a column of this name, so a view that uses a dropped one fails to bind.
-            let dropped = || col("#dropped");
             let named = |column: &Column| {
                 let present =
                     relation.position(column.id).ok().map(|at| bound.columns[at].value.clone());
-                present.unwrap_or_else(|| Typed::new(dropped(), column.ty)).named(&column.name)
+                present.unwrap_or_else(|| Typed::new(col(DROPPED), column.ty)).named(&column.name)
             };
             bound.columns = seen.columns.iter().map(named).collect();
         }
@@ -123,7 +134,10 @@ impl Binder<'_> {
             Some((self.resolver.catalog.relation(seen.oid)?.clone(), seen.clone()))
         });
         found.ok_or_else(|| {
+            // Nothing that a view reads can be dropped, but a path is a table for one run only.
             error!(UNDEFINED_TABLE, "relation \"{}\" does not exist", name.parts.join("."))
+                .with_detail("A view reads it, and it was a path on the server's command line.")
+                .with_hint("Start the server with that path again, or drop the view.")
         })
     }
 

@@ -2,9 +2,10 @@
 
 mod cache;
 mod conflict;
+mod copy;
+mod database;
 mod define;
 mod explain;
-mod keys;
 mod modify;
 mod settings;
 mod store;
@@ -12,6 +13,7 @@ mod upkeep;
 
 use std::sync::Arc;
 
+pub(crate) use define::dropped_with;
 use firesteel_catalog::{Column, Result, bail};
 
 use crate::bind::Parameter;
@@ -28,21 +30,12 @@ impl Connection {
         match statement.command() {
             Command::Query(_) => self.query(statement, parameters).await.map(Outcome::Rows),
             Command::Modify(_) => Box::pin(self.modify(statement, parameters, None)).await,
+            Command::Copy(copy) => Box::pin(self.copy(copy, parameters)).await,
+            Command::Database { name, action } => Box::pin(self.change_database(name, action)).await,
             Command::Optimize(name) => Box::pin(self.optimize(name)).await,
             Command::Vacuum { names, retention } => self.vacuum(names, *retention),
             Command::Explain { analyze, .. } => self.explain(statement, *analyze, parameters).await,
-            Command::CreateSchema { name, if_not_exists } => {
-                self.create_schema(name, *if_not_exists)
-            }
-            Command::CreateTable(table) => {
-                Box::pin(self.create_table(statement, table, parameters)).await
-            }
-            Command::CreateView(view) => {
-                self.create_view(statement, view).await.and(Outcome::done("CREATE VIEW"))
-            }
-            Command::Drop { kind, names, if_exists, cascade } => {
-                self.drop_objects(*kind, names, *if_exists, *cascade)
-            }
+            Command::Define(define) => Box::pin(self.define(statement, define, parameters)).await,
             Command::Cache { name, level, view } => {
                 self.cache(statement, name, level.as_deref(), view.as_deref()).await
             }

@@ -10,6 +10,7 @@ use firesteel_catalog::{
 use super::commit::{Conditions, validate_reads};
 use super::locking::concurrent_update;
 use super::{Connection, Outcome};
+use crate::command::dropped_with;
 use crate::parse::{Command, TransactionCommand, TransactionModes};
 use crate::postgres::context::{SettingsState, Severity};
 use crate::postgres::settings::Scope;
@@ -46,11 +47,21 @@ pub(super) struct OpenTransaction {
     has_read: bool,
     /// Relations that it created or dropped, whose cache entries may have to go when it ends.
     touched: Vec<Oid>,
+    /// Temporary tables with ON COMMIT DROP.
+    fleeting: Vec<Oid>,
 }
 
 impl OpenTransaction {
     fn mark(&self) -> Mark {
         Mark { catalog: self.catalog.savepoint(), obligations: self.conditions.obligations.len() }
+    }
+
+    fn drop_fleeting(&mut self) -> Result<()> {
+        if self.fleeting.is_empty() {
+            return Ok(());
+        }
+        let doomed = dropped_with(self.catalog.snapshot(), &self.fleeting);
+        self.catalog.apply(Change::DropRelations(doomed))
     }
 
     /// With no mark, undoes everything.
@@ -108,6 +119,7 @@ impl Connection {
             edited: BTreeSet::new(),
             has_read: false,
             touched: Vec::new(),
+            fleeting: Vec::new(),
         });
         if let Some(defaults) = self
             .context
@@ -195,6 +207,10 @@ impl Connection {
         })
     }
 
+    pub(crate) fn drop_at_commit(&mut self, table: Oid) -> Result<()> {
+        self.open().map(|open| open.fleeting.push(table))
+    }
+
     pub(crate) fn require_own_transaction(&mut self, action: &str) -> Result<()> {
         let open = self.open()?;
         if open.status != TransactionStatus::Idle || open.catalog.has_changes() {
@@ -224,8 +240,10 @@ impl Connection {
     }
 
     pub(super) fn end_transaction(&mut self, commits: bool) -> Result<()> {
-        let Some(open) = self.transaction.take() else { return Ok(()) };
-        let result = self.conclude(open.catalog, &open.conditions, commits);
+        let Some(mut open) = self.transaction.take() else { return Ok(()) };
+        let dropped = if commits { open.drop_fleeting() } else { Ok(()) };
+        let commits = commits && dropped.is_ok();
+        let result = self.conclude(open.catalog, &open.conditions, commits).and(dropped);
         if commits {
             open.edited.iter().for_each(|&table| self.engine.backlog.add(table));
         }

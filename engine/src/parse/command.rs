@@ -1,33 +1,22 @@
 //! The statements that Firesteel runs.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use firesteel_catalog::{Column, Error, Result, Type};
+use firesteel_catalog::{Error, Result, Type};
 use sqlparser::ast::{Expr, Query};
 
-use super::{Modify, Name, Statement};
+use super::{CreateView, Define, Modify, Name, Statement};
 use crate::postgres::settings::Scope;
 
 pub enum Command {
     Query(Box<Query>),
     Modify(Box<Modify>),
+    Copy(Box<super::CopyCommand>),
     Explain {
         analyze: bool,
         query: Box<Query>,
     },
-    CreateSchema {
-        name: String,
-        if_not_exists: bool,
-    },
-    CreateTable(Box<CreateTable>),
-    CreateView(Box<CreateView>),
-    Drop {
-        kind: ObjectKind,
-        names: Vec<Name>,
-        if_exists: bool,
-        cascade: bool,
-    },
+    Define(Box<Define>),
     Cache {
         name: Name,
         level: Option<String>,
@@ -38,6 +27,10 @@ pub enum Command {
         if_exists: bool,
     },
     ClearCache,
+    Database {
+        name: String,
+        action: DatabaseAction,
+    },
     Optimize(Name),
     /// With no names, the whole database. With no retention, the setting's.
     Vacuum {
@@ -90,56 +83,17 @@ impl Command {
     pub fn query(&self) -> Option<&Query> {
         match self {
             Self::Query(query) | Self::Explain { query, .. } => Some(query),
-            Self::CreateView(view) | Self::Cache { view: Some(view), .. } => Some(&view.query),
-            Self::CreateTable(table)
-                if let TableContents::Query { query, .. } = &table.contents =>
-            {
-                Some(query)
-            }
+            Self::Cache { view: Some(view), .. } => Some(&view.query),
+            Self::Define(define) => define.query(),
             _ => None,
         }
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ObjectKind {
-    Schema,
-    Table,
-    View,
-}
-
-pub struct CreateTable {
-    pub name: Name,
-    pub is_temporary: bool,
-    pub if_not_exists: bool,
-    pub contents: TableContents,
-}
-
-pub enum TableContents {
-    Empty {
-        columns: Vec<Column>,
-        keys: Vec<DeclaredKey>,
-    },
-    Query {
-        column_names: Vec<String>,
-        query: Box<Query>,
-        with_data: bool,
-    },
-    Files {
-        columns: Vec<Column>,
-        format: String,
-        location: String,
-        options: BTreeMap<String, String>,
-    },
-}
-
-pub struct CreateView {
-    pub name: Name,
-    pub is_temporary: bool,
-    pub or_replace: bool,
-    pub column_names: Vec<String>,
-    pub query: Box<Query>,
-    pub sql: String,
+pub enum DatabaseAction {
+    Create,
+    Drop { if_exists: bool },
+    Comment(Option<String>),
 }
 
 /// Settings such as `isolation`, without their `transaction_` prefix, and their values.
@@ -153,11 +107,4 @@ pub enum TransactionCommand {
     Release(String),
     RollbackTo(String),
     SetModes { modes: TransactionModes, as_default: bool },
-}
-
-/// A PRIMARY KEY or UNIQUE constraint.
-pub struct DeclaredKey {
-    pub name: Option<String>,
-    pub is_primary: bool,
-    pub columns: Vec<String>,
 }

@@ -1,8 +1,10 @@
 //! SQL text to statements. Queries keep sqlparser's syntax tree; other statements are ours.
 
 mod command;
+mod define;
 mod dialect;
 pub(crate) mod hint;
+mod mentions;
 mod modify;
 mod respell;
 mod source;
@@ -12,16 +14,20 @@ mod utility;
 use std::sync::Arc;
 
 pub(crate) use command::*;
+pub(crate) use define::*;
 use dialect::Firesteel;
 pub(crate) use dialect::prefixed;
 use firesteel_catalog::{Error, Result, SqlState, Type, bail, error};
 use itertools::Itertools;
+pub(crate) use mentions::{map_columns, map_sequences};
 pub(crate) use modify::{Action, Modify, target_alias};
 pub(crate) use respell::{Exclusion, is_moved_count, is_star};
 use sqlparser::ast::{Expr, Ident, ObjectName, Query};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+pub(crate) use utility::copy::{CopyArgument, CopyCommand, CopySubject};
 pub(crate) use types::resolve_type;
+pub(crate) use utility::parse_index;
 
 use crate::postgres::input::NAME_LENGTH;
 

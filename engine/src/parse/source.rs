@@ -1,9 +1,9 @@
 //! The text that part of a statement was parsed from.
 
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::Location;
+use sqlparser::tokenizer::{Location, Token};
 
-fn offset(sql: &str, place: Location) -> usize {
+pub fn offset(sql: &str, place: Location) -> usize {
     let lines = sql.split_inclusive('\n').take(place.line.saturating_sub(1) as usize);
     let start: usize = lines.map(str::len).sum();
     let column = sql[start..].char_indices().nth(place.column.saturating_sub(1) as usize);
@@ -18,7 +18,10 @@ pub fn with_source<T>(
 ) -> Result<(T, String), ParserError> {
     let start = offset(sql, parser.peek_token_ref().span.start);
     let parsed = rule(parser)?;
-    let next = parser.peek_token_ref().span.start;
+    // A comment at the end would swallow whatever the text is later joined to.
+    let is_blank = |&at: &usize| matches!(parser.token_at(at).token, Token::Whitespace(_));
+    let after = (0..parser.index()).rev().take_while(is_blank).last().unwrap_or(parser.index());
+    let next = parser.token_at(after).span.start;
     let end = if next.line == 0 { sql.len() } else { offset(sql, next) };
     Ok((parsed, sql[start..end.max(start)].trim_end().to_owned()))
 }

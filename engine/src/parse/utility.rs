@@ -1,29 +1,35 @@
 //! The grammar of statements that neither query nor change rows, on sqlparser's tokens.
 
+mod alter;
+mod column;
+pub mod copy;
+mod database;
+mod define;
+mod index;
 mod table;
 mod upkeep;
 
 use std::sync::Arc;
 
 use firesteel_catalog::{Error, Result, SqlState};
+pub use index::parse_index;
 use itertools::Itertools;
 use sqlparser::ast::{self, TransactionAccessMode, TransactionMode};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::source::with_source;
 use super::{
-    Command, CreateTable, CreateView, Name, ObjectKind, Parsed, Statement, Syntax,
-    TransactionCommand, TransactionModes, identifier, modify, resolve_type,
+    Command, Name, Parsed, Statement, Syntax, TransactionCommand, TransactionModes, identifier,
+    modify,
 };
 use crate::postgres::input::parse_bool;
 use crate::postgres::names::quote_identifier;
 use crate::postgres::settings::Scope;
 
 /// Words that start a statement of PostgreSQL or Spark which Firesteel does not run.
-const OTHER_STATEMENTS: &str = "alter analyze call checkpoint close cluster comment copy crawl create \
-    declare describe discard do drop fetch grant import listen load lock move notify \
-    reassign refresh reindex revoke security truncate use";
+const OTHER_STATEMENTS: &str = "analyze call checkpoint close cluster crawl declare describe \
+    discard do fetch grant import listen load lock move notify reassign refresh reindex revoke \
+    security use";
 
 pub fn parse_command(parser: &mut Parser, sql: &str, longest_chain: usize) -> Result<Command> {
     let mut grammar = Grammar { parser, sql, longest_chain };
@@ -120,10 +126,22 @@ impl Grammar<'_, '_> {
     fn command(&mut self) -> Result<Command> {
         let first = self.word_at(0).unwrap_or_default();
         if matches!(first.as_str(), "" | "select" | "with" | "values" | "table") {
-            return modify::from_query(self.query()?);
+            return match define::select_into(self.query()?)? {
+                Ok(table) => Ok(Command::Define(Box::new(table))),
+                Err(query) => modify::from_query(query),
+            };
         }
         if matches!(first.as_str(), "insert" | "update" | "delete" | "merge") {
             return modify::from_statement(self.parser.parse_statement().syntax()?, None);
+        }
+        if let Some(define) = self.define()? {
+            return Ok(Command::Define(Box::new(define)));
+        }
+        if self.accept("copy") {
+            return self.copy();
+        }
+        if let Some(command) = self.database()? {
+            return Ok(command);
         }
         if let Some(command) = self.upkeep()? {
             return Ok(command);
@@ -131,12 +149,9 @@ impl Grammar<'_, '_> {
         if let Some(command) = self.transaction()? {
             return Ok(Command::Transaction(command));
         }
-        let phrases =
-            ["create", "drop", "cache", "uncache table", "clear cache", "explain", "set", "reset"];
+        let phrases = ["cache", "uncache table", "clear cache", "explain", "set", "reset"];
         let more = ["show", "prepare", "execute", "deallocate", "discard all", "unlisten"];
         match phrases.into_iter().chain(more).find(|phrase| self.accept(phrase)) {
-            Some("create") => self.create(),
-            Some("drop") => self.drop(),
             Some("cache") => self.cache(),
             Some("uncache table") => {
                 Ok(Command::Uncache { if_exists: self.accept("if exists"), name: self.name()? })
@@ -252,59 +267,6 @@ impl Grammar<'_, '_> {
         Ok(self.parser.parse_transaction_modes().syntax()?.into_iter().map(setting).collect())
     }
 
-    fn unsupported_object<T>(&self, verb: &str) -> Result<T> {
-        match self.word_at(0) {
-            Some(object) => {
-                Err(Error::unsupported(format_args!("{verb} {}", object.to_ascii_uppercase())))
-            }
-            None => self.expected("TABLE, VIEW or SCHEMA"),
-        }
-    }
-
-    fn create(&mut self) -> Result<Command> {
-        let or_replace = self.accept("or replace");
-        self.accept_any(&["local", "global"]);
-        let is_temporary = self.accept_any(&["temporary", "temp"]);
-        if self.accept("view") {
-            let (name, column_names) = (self.name()?, self.bracketed(Self::identifier)?);
-            self.expect("as")?;
-            let view = CreateView { or_replace, is_temporary, column_names, ..self.view(name)? };
-            Ok(Command::CreateView(Box::new(view)))
-        } else if or_replace {
-            self.unsupported_object("CREATE OR REPLACE")
-        } else if self.accept_any(&["table", "external table"]) {
-            let (if_not_exists, name) = (self.accept("if not exists"), self.name()?);
-            let contents = self.table_contents()?;
-            Ok(Command::CreateTable(Box::new(CreateTable {
-                name,
-                is_temporary,
-                if_not_exists,
-                contents,
-            })))
-        } else if self.accept("schema") {
-            let if_not_exists = self.accept("if not exists");
-            self.refuse("authorization", "in CREATE SCHEMA")?;
-            let name = self.identifier()?;
-            self.refuse("authorization", "in CREATE SCHEMA")
-                .map(|()| Command::CreateSchema { name, if_not_exists })
-        } else {
-            self.unsupported_object("CREATE")
-        }
-    }
-
-    fn view(&mut self, name: Name) -> Result<CreateView> {
-        let (query, sql) =
-            with_source(self.parser, self.sql, |parser| parser.parse_query()).syntax()?;
-        Ok(CreateView {
-            name,
-            is_temporary: true,
-            or_replace: false,
-            column_names: Vec::new(),
-            query,
-            sql,
-        })
-    }
-
     /// A word, string or number, as text.
     fn value(&mut self) -> Result<String> {
         let sign = if self.parser.consume_token(&Token::Minus) { "-" } else { "" };
@@ -325,20 +287,6 @@ impl Grammar<'_, '_> {
         let key = self.value()?.to_ascii_lowercase();
         let _ = self.parser.consume_token(&Token::Eq);
         Ok((key, self.value()?))
-    }
-
-    fn drop(&mut self) -> Result<Command> {
-        let kinds = [
-            ("table", ObjectKind::Table),
-            ("view", ObjectKind::View),
-            ("schema", ObjectKind::Schema),
-        ];
-        let Some((_, kind)) = kinds.into_iter().find(|(word, _)| self.accept(word)) else {
-            return self.unsupported_object("DROP");
-        };
-        let (if_exists, names) = (self.accept("if exists"), self.list(Self::name)?);
-        let cascade = !self.accept("restrict") && self.accept("cascade");
-        Ok(Command::Drop { kind, names, if_exists, cascade })
     }
 
     fn cache(&mut self) -> Result<Command> {
@@ -434,8 +382,7 @@ impl Grammar<'_, '_> {
     fn prepare(&mut self) -> Result<Command> {
         self.refuse("transaction", "after PREPARE")?;
         let name = self.identifier()?;
-        let types =
-            self.bracketed(|this| resolve_type(&this.parser.parse_data_type().syntax()?))?;
+        let types = self.bracketed(Self::data_type)?;
         self.expect("as")?;
         if !matches!(
             self.word_at(0).as_deref(),

@@ -4,12 +4,14 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `insert`, `update`, `merge`, `conflict` | INSERT; UPDATE and DELETE; MERGE; ON CONFLICT |
+//! | `rewrite` | The rows that ALTER TABLE stores again |
 //! | `columns` | Defaults, assignments and CHECK |
 
 mod columns;
 mod conflict;
 mod insert;
 mod merge;
+mod rewrite;
 mod update;
 
 use std::sync::Arc;

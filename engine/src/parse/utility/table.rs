@@ -1,103 +1,204 @@
-//! The grammar of what CREATE TABLE puts after the name.
+//! The grammar of CREATE TABLE.
 
 use std::collections::BTreeMap;
 
-use firesteel_catalog::{Column, Error, Result};
-use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
+use firesteel_catalog::{Column, Error, Result, bail};
+use itertools::Itertools;
 use sqlparser::tokenizer::Token;
 
 use super::Grammar;
-use crate::parse::source::with_source;
-use crate::parse::{DeclaredKey, Syntax, TableContents, resolve_type};
+use crate::parse::{CreateTable, DeclaredLayout, Element, Syntax, TableContents};
 
-const KEY_OPTIONS: &str = "deferrable include initially nulls using with";
+/// What LIKE can be told to copy.
+const PROPERTIES: [&str; 9] = [
+    "comments",
+    "compression",
+    "constraints",
+    "defaults",
+    "generated",
+    "identity",
+    "indexes",
+    "statistics",
+    "storage",
+];
+
+/// What may follow the columns, in any order.
+#[derive(Default)]
+struct Clauses {
+    format: Option<String>,
+    location: Option<String>,
+    options: BTreeMap<String, String>,
+    layout: DeclaredLayout,
+    comment: Option<String>,
+    drops_at_commit: bool,
+}
+
+fn file_column(element: Element) -> Result<Column> {
+    match element {
+        Element::Column(own) if own.counter.is_none() && own.constraints.is_empty() => {
+            Ok(own.column)
+        }
+        _ => Err(Error::unsupported("a constraint, a sequence or LIKE in a table over files")),
+    }
+}
 
 impl Grammar<'_, '_> {
-    pub(super) fn table_contents(&mut self) -> Result<TableContents> {
-        let has_only_names =
-            matches!(self.parser.peek_nth_token_ref(2).token, Token::Comma | Token::RParen);
-        let has_brackets = self.parser.peek_token_ref().token == Token::LParen;
-        let column_names =
-            if has_only_names { self.bracketed(Self::identifier)? } else { Vec::new() };
-        let mut keys = Vec::new();
-        let columns =
-            self.bracketed(|this| this.element(&mut keys))?.into_iter().flatten().collect();
-        let (mut format, mut location, mut options) = (None, None, BTreeMap::new());
-        loop {
-            if self.accept_any(&["stored as", "using"]) {
-                format = Some(self.identifier()?);
-            } else if self.accept("location") {
-                location = Some(self.parser.parse_literal_string().syntax()?);
-            } else if self.accept("options") {
-                options.extend(self.bracketed(Self::option)?);
-            } else if !self.accept("on commit preserve rows") {
-                break;
-            }
+    pub(super) fn create_table(
+        &mut self,
+        is_temporary: bool,
+        or_replace: bool,
+        is_external: bool,
+    ) -> Result<CreateTable> {
+        let (if_not_exists, name) = (self.accept("if not exists"), self.name()?);
+        if if_not_exists && or_replace {
+            bail!(SYNTAX_ERROR, "OR REPLACE and IF NOT EXISTS cannot be used together");
         }
-        self.refuse(
-            "on partitioned partition clustered inherits with tablespace tblproperties",
-            "in CREATE TABLE",
-        )?;
-        match (format, location.or_else(|| options.remove("path"))) {
-            (Some(_), Some(_)) if !keys.is_empty() => {
-                Err(Error::unsupported("a key on a table over files"))
+        let has_brackets = self.is_next(&Token::LParen);
+        let column_names = match has_brackets && self.ends_item(2) {
+            true => self.names()?,
+            false => Vec::new(),
+        };
+        let mut elements = self.bracketed(Self::element)?;
+        let Clauses { format, location, mut options, layout, comment, drops_at_commit } =
+            self.table_clauses(&mut elements)?;
+        let contents = match (format, location.or_else(|| options.remove("path"))) {
+            (Some(_), Some(_)) if layout != DeclaredLayout::default() => {
+                return Err(Error::unsupported("a declared layout for a table over files"));
+            }
+            (Some(_), Some(_)) if !column_names.is_empty() => {
+                return self.expected("typed columns");
             }
             (Some(format), Some(location)) => {
-                Ok(TableContents::Files { columns, format, location, options })
+                self.refuse("as", "after LOCATION")?;
+                let columns = elements.into_iter().map(file_column).try_collect()?;
+                TableContents::Files { columns, format, location, options }
             }
-            (Some(_), None) => Err(Error::unsupported("a file format without a LOCATION")),
-            (None, Some(_)) => self.expected("STORED AS or USING"),
-            (None, None) if has_brackets && column_names.is_empty() => {
-                Ok(TableContents::Empty { columns, keys })
+            (None, Some(_)) => return self.expected("STORED AS or USING"),
+            (_, None) if is_external => return self.expected("LOCATION"),
+            (Some(format), None) if !["parquet", "heap"].contains(&format.as_str()) => {
+                return Err(Error::unsupported(format_args!("storing a table as {format}")));
             }
-            (None, None) => {
-                let query = self.expect("as").and_then(|()| self.query())?;
-                let with_data = self.accept("with data") || !self.accept("with no data");
-                Ok(TableContents::Query { column_names, query, with_data })
+            _ if !options.is_empty() => {
+                return Err(Error::unsupported("OPTIONS without a LOCATION"));
             }
-        }
+            _ if !elements.is_empty() || has_brackets && column_names.is_empty() => {
+                self.refuse("as", "after columns with types")?;
+                TableContents::Empty(elements)
+            }
+            _ => {
+                self.expect("as")?;
+                self.refuse("execute", "in CREATE TABLE")?;
+                let query = self.query()?;
+                TableContents::Query { column_names, query, with_data: self.with_data() }
+            }
+        };
+        Ok(CreateTable {
+            name,
+            is_temporary,
+            or_replace,
+            if_not_exists,
+            drops_at_commit,
+            contents,
+            layout,
+            comment,
+        })
     }
 
-    /// A column, or a constraint of the whole table.
-    fn element(&mut self, keys: &mut Vec<DeclaredKey>) -> Result<Option<Column>> {
-        if let Some(key) = self.key()? {
-            let columns = self.bracketed(Self::identifier)?;
-            if columns.is_empty() {
-                return self.expected("a list of columns");
-            }
-            keys.push(DeclaredKey { columns, ..key });
-            return self.refuse(KEY_OPTIONS, "in a key").map(|()| None);
-        }
-        let mut column = Column::new(
-            self.identifier()?,
-            resolve_type(&self.parser.parse_data_type().syntax()?)?,
-        );
+    pub(super) fn is_next(&self, token: &Token) -> bool {
+        self.parser.peek_token_ref().token == *token
+    }
+
+    /// Whether the token so far `ahead` ends an item of a list in brackets.
+    pub(super) fn ends_item(&self, ahead: usize) -> bool {
+        matches!(self.parser.peek_nth_token_ref(ahead).token, Token::Comma | Token::RParen)
+    }
+
+    /// One or more items in brackets.
+    pub(super) fn items<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.parser.expect_token(&Token::LParen).syntax()?;
+        let items = self.list(item)?;
+        self.parser.expect_token(&Token::RParen).syntax().map(|_| items)
+    }
+
+    pub(super) fn names(&mut self) -> Result<Vec<String>> {
+        self.items(Self::identifier)
+    }
+
+    fn table_clauses(&mut self, elements: &mut Vec<Element>) -> Result<Clauses> {
+        let mut clauses = Clauses::default();
         loop {
-            if self.accept("not null") {
-                column.nullable = false;
-            } else if self.accept("default") {
-                // A following NOT NULL belongs to the column, and not to the expression.
-                let above_not = PostgreSqlDialect {}.prec_value(Precedence::Like);
-                let source =
-                    with_source(self.parser, self.sql, |parser| parser.parse_subexpr(above_not));
-                column.default = Some(source.syntax()?.1);
-            } else if let Some(key) = self.key()? {
-                keys.push(DeclaredKey { columns: vec![column.name.clone()], ..key });
-            } else if !self.accept("null") {
-                return self.refuse("collate", "in CREATE TABLE").map(|()| Some(column));
+            if self.accept_any(&["stored as", "using"]) {
+                clauses.format = Some(self.identifier()?);
+            } else if self.accept("location") {
+                clauses.location = Some(self.parser.parse_literal_string().syntax()?);
+            } else if self.accept("options") {
+                clauses.options.extend(self.bracketed(Self::option)?);
+            } else if self.accept("comment") {
+                clauses.comment = Some(self.string()?);
+            } else if self.accept("on commit drop") {
+                clauses.drops_at_commit = true;
+            } else if self.accept("on commit delete rows") {
+                return Err(Error::unsupported("ON COMMIT DELETE ROWS"));
+            } else if self.accept("partitioned by") {
+                clauses.layout.partition_by = self.items(|this| this.partition_key(elements))?;
+            } else if self.accept("clustered by") {
+                let columns = self.names()?;
+                self.sort_order(&mut clauses.layout)?;
+                self.expect("into")?;
+                let count = self.parser.parse_literal_uint().syntax()?;
+                clauses.layout.buckets = self.expect("buckets").map(|()| Some((columns, count)))?;
+            } else if !self.sort_order(&mut clauses.layout)?
+                && !self.accept_any(&["on commit preserve rows", "without oids"])
+            {
+                let others = "of partition cluster inherits with tablespace tblproperties like";
+                return self.refuse(others, "in CREATE TABLE").map(|()| clauses);
             }
         }
     }
 
-    /// The start of a key, if one is next. Other constraints are refused.
-    fn key(&mut self) -> Result<Option<DeclaredKey>> {
-        let name = self.accept("constraint").then(|| self.identifier()).transpose()?;
-        let is_primary = self.accept("primary key");
-        if is_primary || self.accept("unique") {
-            self.refuse(KEY_OPTIONS, "in a key")?;
-            return Ok(Some(DeclaredKey { name, is_primary, columns: Vec::new() }));
+    /// A name, or a column to add to `elements`.
+    fn partition_key(&mut self, elements: &mut Vec<Element>) -> Result<String> {
+        if self.ends_item(1) {
+            return self.identifier();
         }
-        self.refuse("check foreign references generated like", "in CREATE TABLE")?;
-        name.map_or(Ok(None), |_| Err(Error::unsupported("a named constraint other than a key")))
+        if self.parser.peek_nth_token_ref(1).token == Token::LParen {
+            return Err(Error::unsupported("partitioning by an expression"));
+        }
+        let declared = self.column()?;
+        let name = declared.column.name.clone();
+        elements.push(Element::Column(Box::new(declared)));
+        Ok(name)
+    }
+
+    /// Gives whether SORTED BY came next.
+    fn sort_order(&mut self, layout: &mut DeclaredLayout) -> Result<bool> {
+        if !self.accept("sorted by") {
+            return Ok(false);
+        }
+        layout.sort_by = self.items(|this| {
+            let key = (this.identifier()?, !this.accept("asc") && this.accept("desc"));
+            this.refuse("nulls", "in SORTED BY").map(|()| key)
+        })?;
+        Ok(true)
+    }
+
+    fn element(&mut self) -> Result<Element> {
+        if !self.accept("like") {
+            return Ok(match self.table_constraint()? {
+                Some(constraint) => Element::Constraint(constraint),
+                None => Element::Column(Box::new(self.column()?)),
+            });
+        }
+        let (name, mut included) = (self.name()?, Vec::new());
+        while let Some(verb) = ["including", "excluding"].into_iter().find(|verb| self.accept(verb))
+        {
+            let named = match PROPERTIES.into_iter().find(|word| self.accept(word)) {
+                Some(word) => vec![word],
+                None => self.expect("all").map(|()| PROPERTIES.to_vec())?,
+            };
+            included.retain(|word| !named.contains(word));
+            included.extend(named.into_iter().filter(|_| verb == "including"));
+        }
+        Ok(Element::Like(name, included))
     }
 }
