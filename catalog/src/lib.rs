@@ -30,7 +30,7 @@ pub use catalog::{Catalog, FIRST_USER_OID, Host};
 pub use change::Change;
 pub use error::{Error, Result, SqlState};
 pub use file::{Bounds, DataFile, DataFolder, FileHandle, folder_name, sync_folder};
-pub use lake::{Commit, Reclaimed, StoredType, stored_names};
+pub use lake::{CATALOG_FILE, Commit, Reclaimed, StoredType, erase, stored_names};
 pub use lock::Claim;
 pub use relation::{
     Column, ColumnId, Counter, CounterKind, FileFormat, FileSource, Oid, Reference, Relation,

@@ -157,6 +157,12 @@ impl Rows {
         self.files.values().map(Part::<DataFile>::count).sum::<u64>() + self.inlined_count() as u64
     }
 
+    /// The size of its files, and of its inlined rows in memory.
+    pub fn bytes(&self) -> u64 {
+        let inlined = self.inlined.iter().map(|part| part.source.bytes as u64);
+        self.files.values().map(|file| file.source.bytes).chain(inlined).sum()
+    }
+
     pub fn inlined_count(&self) -> usize {
         self.inlined.iter().map(Part::<Inlined>::count).sum()
     }

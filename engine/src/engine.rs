@@ -1,22 +1,27 @@
-//! The engine, and what the connections to a database share.
+//! The engine's handle.
+//!
+//! | Module | Duty |
+//! |---|---|
+//! | `databases` | The list of databases, and what they all share |
+//! | `database` | What the connections to one database share |
+//! | `store` | Their folders |
 
-use std::fs::{File, TryLockError};
+mod database;
+mod databases;
+mod store;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering};
 
-use firesteel_catalog::{Catalog, Change, PUBLIC_SCHEMA, Relation, RelationKind, Result, bail};
+pub(crate) use database::Shared;
+pub(crate) use databases::{Databases, Listing};
+use firesteel_catalog::{Change, Relation, RelationKind, Result, bail};
+pub use store::create_private_folder;
 
-use crate::cache::Cache;
 use crate::connection::Connection;
-use crate::host::EngineHost;
-use crate::postgres::context::Identity;
-use crate::resources::{Resources, default_memory_limit};
-use crate::storage::managed::ManagedTable;
-use crate::storage::{self, FileIndex};
-use crate::write::compaction::Backlog;
-use crate::write::lookup::KeyIndexes;
+use crate::storage;
 
+/// The database that the first start creates, and that cannot be dropped.
 pub const DATABASE: &str = "firesteel";
 pub const SUPERUSER: &str = "firesteel";
 
@@ -33,100 +38,38 @@ pub struct Config {
 
 /// A handle to the engine. Clones refer to the same one.
 #[derive(Clone)]
-pub struct Engine(pub(crate) Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub catalog: Arc<Catalog>,
-    pub cache: Cache,
-    pub files: FileIndex,
-    pub key_indexes: KeyIndexes,
-    pub backlog: Arc<Backlog>,
-    /// Each transaction that keeps one snapshot holds a clone.
-    pub fixed_snapshots: Arc<()>,
-    pub resources: Arc<Resources>,
-    next_process_id: AtomicI32,
-    /// Keeps other engines out of the data folder.
-    _lock: Option<File>,
-}
-
-impl Shared {
-    pub fn managed(&self, table: &Relation) -> Result<ManagedTable> {
-        ManagedTable::new(table, &self.files.footers, &self.catalog)
-    }
-
-    pub fn has_fixed_snapshots(&self) -> bool {
-        Arc::strong_count(&self.fixed_snapshots) > 1
-    }
-
-    pub fn connect(self: Arc<Self>, options: &[(String, String)]) -> Result<Connection> {
-        let process_id = self.next_process_id.fetch_add(1, Ordering::Relaxed) & i32::MAX;
-        let identity = Identity { user: SUPERUSER.into(), database: DATABASE.into(), process_id };
-        Connection::new(self, identity, options)
-    }
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.backlog.wake();
-    }
-}
-
-/// The system lets go of the lock when the process ends, however it does.
-fn lock(data_dir: &Path) -> Result<File> {
-    std::fs::create_dir_all(data_dir)?;
-    let file = File::create(data_dir.join("LOCK"))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::Error(cause)) => Err(cause.into()),
-        Err(TryLockError::WouldBlock) => bail!(
-            OBJECT_IN_USE,
-            "another Firesteel is using {}: stop it, or choose another folder with --data-dir",
-            data_dir.display()
-        ),
-    }
-}
+pub struct Engine(Arc<Databases>);
 
 impl Engine {
+    /// A database that cannot be opened says why to whoever connects to it. This fails only if
+    /// none can be.
     pub fn new(config: Config) -> Result<Self> {
-        let threads = config
-            .threads
-            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
-            .max(1);
-        let memory_limit = config.memory_limit.map_or_else(default_memory_limit, Ok)?;
-        let resources = Arc::new(Resources::new(memory_limit, threads)?);
-        let _lock = config.data_dir.as_deref().map(lock).transpose()?;
-        let folder = config.data_dir.map(|own| own.join("databases").join(DATABASE));
-        let catalog = Catalog::open(folder.as_deref(), Box::new(EngineHost::new(&resources)?))?;
-        let mut transaction = catalog.begin();
-        crate::system::install(&mut transaction)?;
-        transaction.commit(&[], |_, _| Ok(()))?;
-        let shared = Arc::new(Shared {
-            catalog,
-            cache: Cache::default(),
-            files: FileIndex::default(),
-            key_indexes: KeyIndexes::new(memory_limit),
-            backlog: Arc::default(),
-            fixed_snapshots: Arc::default(),
-            resources,
-            next_process_id: 1.into(),
-            _lock,
-        });
-        shared.resources.queries.spawn(shared.backlog.clone().work_off(Arc::downgrade(&shared)));
-        Ok(Self(shared))
+        Databases::open(config).map(Self)
     }
 
     /// `options` are the connection's first settings, to which RESET returns.
-    pub fn connect(&self, options: &[(String, String)]) -> Result<Connection> {
-        self.0.clone().connect(options)
+    pub fn connect(&self, database: &str, options: &[(String, String)]) -> Result<Connection> {
+        self.0.get(database)?.connect(options)
     }
 
-    /// Makes tables in `public` of a file, or of each data file and sub-folder in a folder.
+    /// Makes tables of a file, or of each data file and sub-folder in a folder. They are in the
+    /// schema `public` of [`DATABASE`], and last until the engine stops.
     ///
     /// Gives the tables' names, and remarks for the user. A table whose files cannot be read is
     /// still made, and says what is wrong when it is queried.
     pub fn add_tables(&self, path: &Path) -> Result<(Vec<String>, Vec<String>)> {
+        let database = self.0.get(DATABASE)?;
         let (mut transaction, mut names, mut remarks) =
-            (self.0.catalog.begin(), Vec::new(), Vec::new());
+            (database.catalog.begin(), Vec::new(), Vec::new());
+        let public = transaction.snapshot().schema_named("public").map(|schema| schema.oid);
+        let Some(public) = public else {
+            bail!(
+                UNDEFINED_SCHEMA,
+                "there is no schema \"public\" for the tables of \"{}\": start without that path, \
+                 and run CREATE SCHEMA public",
+                path.display()
+            );
+        };
         let found = storage::discover(path)?;
         let is_alone = found.len() == 1;
         for (name, source) in found {
@@ -139,14 +82,10 @@ impl Engine {
                 }
             };
             let name = storage::column_names(&[name]).concat();
-            if transaction.snapshot().relation_named(PUBLIC_SCHEMA, &name).is_some() {
-                bail!(
-                    DUPLICATE_TABLE,
-                    "\"{}\" would be a second table named \"{name}\"; rename one of them",
-                    source.location.display()
-                );
+            if let Some(other) = transaction.snapshot().relation_named(public, &name) {
+                return refuse_second(other, &source.location);
             }
-            let opened = self.0.files.open(&source, None);
+            let opened = database.files.open(&source, None);
             remarks.extend(
                 opened.as_ref().map_or_else(
                     |error| vec![error.to_string()],
@@ -154,12 +93,27 @@ impl Engine {
                 ),
             );
             let columns = opened.map(|table| table.columns).unwrap_or_default();
-            let oid = self.0.catalog.oid_for_path_table(&name)?;
-            let relation =
-                Relation::new(oid, PUBLIC_SCHEMA, &name, columns, RelationKind::Files(source));
+            let oid = database.catalog.oid_for_path_table(&name)?;
+            let relation = Relation::new(oid, public, &name, columns, RelationKind::Files(source));
             transaction.apply(Change::CreateRelation(relation))?;
             names.push(name);
         }
         transaction.commit(&[], |_, _| Ok(())).map(|()| (names, remarks))
+    }
+}
+
+/// The table over `path` would have the name of `first`.
+fn refuse_second<T>(first: &Relation, path: &Path) -> Result<T> {
+    let (path, name, noun) = (path.display(), &first.name, first.noun());
+    match &first.kind {
+        RelationKind::Files(source) if source.is_for_this_run => bail!(
+            DUPLICATE_TABLE,
+            "\"{path}\" would be a second table named \"{name}\"; rename one of them"
+        ),
+        _ => bail!(
+            DUPLICATE_TABLE,
+            "\"{path}\" would be a table named \"{name}\", but the database has a stored {noun} of \
+             that name: rename the path, or start without it and rename or drop the {noun}"
+        ),
     }
 }

@@ -1,7 +1,7 @@
 //! What the engine lends to the catalog: its memory pool, and its knowledge of values.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arrow::array::ArrayRef;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -22,7 +22,8 @@ pub struct EngineHost {
 impl EngineHost {
     pub fn new(resources: &Resources) -> Result<Self> {
         let identity = Identity { user: String::new(), database: String::new(), process_id: 0 };
-        let context = Context::new(identity, Settings::new("", 1, &[])?, Default::default());
+        let context =
+            Context::new(identity, Settings::new("", 1, &[])?, Default::default(), Weak::new());
         let memory = MemoryConsumer::new("a table's rows in memory").register(&resources.pool);
         Ok(Self { memory, context: Arc::new(context) })
     }

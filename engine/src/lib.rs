@@ -15,6 +15,7 @@ mod bind;
 mod cache;
 mod command;
 mod connection;
+mod copy;
 mod encoding;
 mod engine;
 mod error;
@@ -31,7 +32,8 @@ mod write;
 
 pub use bind::Parameter;
 pub use connection::{Connection, Outcome, Prepared, Rows, TransactionStatus};
-pub use engine::{Config, DATABASE, Engine, SUPERUSER};
+pub use copy::{CopyIn, CopyMessages, CopyOut};
+pub use engine::{Config, DATABASE, Engine, SUPERUSER, create_private_folder};
 pub use firesteel_catalog::{Base, Column, Error, Modifier, Result, SqlState, Type, bail, error};
 pub use parse::{Statement, parse};
 

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use firesteel_engine::SUPERUSER;
+use firesteel_engine::{SUPERUSER, create_private_folder};
 use rand::distr::{Alphanumeric, SampleString};
 
 /// The version of the folder's layout, which is in its `FORMAT` file.
@@ -20,7 +20,7 @@ impl DataDir {
             .map(Path::to_owned)
             .or_else(default)
             .context("there is no home folder, so name a folder with --data-dir")?;
-        std::fs::create_dir_all(&path)
+        create_private_folder(&path)
             .with_context(|| format!("could not create the data folder {}", path.display()))?;
         let folder = Self(std::path::absolute(path)?);
         match folder.read_or_create("FORMAT", || Ok(format!("{FORMAT}\n")))?.trim().parse::<u32>() {

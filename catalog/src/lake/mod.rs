@@ -7,12 +7,13 @@
 //! |---|---|
 //! | `commit` | Turns the difference between two snapshots into one SQLite transaction |
 //! | `definitions`, `files`, `inlined`, `deletes` | Writing and reading each kind of record |
-//! | `load`, `vacuum` | Reading a whole snapshot, and forgetting old ones |
+//! | `load`, `vacuum`, `erase` | Reading a whole snapshot, forgetting old ones, and deleting all |
 //! | `naming` | Our names and types as DuckLake's |
 
 mod commit;
 mod definitions;
 mod deletes;
+mod erase;
 mod files;
 mod inlined;
 mod load;
@@ -21,6 +22,7 @@ mod vacuum;
 
 use std::path::Path;
 
+pub use erase::erase;
 pub use load::Commit;
 pub use naming::{StoredType, stored_names};
 use parking_lot::Mutex;
@@ -29,6 +31,8 @@ pub use vacuum::Reclaimed;
 
 use crate::{DataFolder, Oid, Result, bail, sync_folder};
 
+pub const CATALOG_FILE: &str = "catalog.sqlite";
+const DATA_FOLDER: &str = "data";
 /// The version of our own tables, which is the file's `user_version`.
 const FORMAT: i64 = 1;
 const AUTHOR: &str = "firesteel";
@@ -46,7 +50,7 @@ pub(crate) struct Lake {
 impl Lake {
     pub fn open(folder: &Path) -> Result<Self> {
         let (path, data) =
-            (folder.join("catalog.sqlite"), std::path::absolute(folder.join("data"))?);
+            (folder.join(CATALOG_FILE), std::path::absolute(folder.join(DATA_FOLDER))?);
         if !path.exists() && data.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
             bail!(UNDEFINED_FILE, "{} has data files, but no catalog.sqlite", folder.display());
         }

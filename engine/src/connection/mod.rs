@@ -23,7 +23,7 @@ use transaction::OpenTransaction;
 pub use transaction::TransactionStatus;
 
 use crate::bind::Parameter;
-use crate::engine::Shared;
+use crate::engine::{Databases, Shared};
 use crate::error::panicked;
 use crate::parse::{Statement, parse};
 use crate::postgres::context::{Context, Identity};
@@ -32,6 +32,7 @@ use crate::postgres::settings::{DEFINITIONS, Settings};
 
 pub struct Connection {
     pub(crate) engine: Arc<Shared>,
+    pub(crate) databases: Arc<Databases>,
     pub(crate) context: Arc<Context>,
     transaction: Option<OpenTransaction>,
     prepared: HashMap<String, Arc<Prepared>>,
@@ -42,13 +43,22 @@ pub struct Connection {
 impl Connection {
     pub(crate) fn new(
         engine: Arc<Shared>,
+        databases: Arc<Databases>,
         identity: Identity,
         options: &[(String, String)],
     ) -> Result<Self> {
         let settings = Settings::new(&identity.user, engine.resources.threads, options)?;
+        let sequences = Sequences::new(engine.catalog.clone());
         let context =
-            Arc::new(Context::new(identity, settings, Sequences::new(engine.catalog.clone())));
-        Ok(Self { engine, context, transaction: None, prepared: HashMap::new(), reported: None })
+            Arc::new(Context::new(identity, settings, sequences, Arc::downgrade(&databases)));
+        Ok(Self {
+            engine,
+            databases,
+            context,
+            transaction: None,
+            prepared: HashMap::new(),
+            reported: None,
+        })
     }
 
     /// What reading and writing values depends on. It also has the notices, and can cancel.
@@ -65,6 +75,10 @@ impl Connection {
                 batches = match self.execute(&statement, &[]).await? {
                     Outcome::Rows(rows) => rows.collect().await?,
                     Outcome::Done(_) => Vec::new(),
+                    Outcome::CopyIn(_) | Outcome::CopyOut(_) => firesteel_catalog::bail!(
+                        FEATURE_NOT_SUPPORTED,
+                        "COPY must be run with Connection::execute"
+                    ),
                 };
             }
             Ok::<_, firesteel_catalog::Error>(batches)

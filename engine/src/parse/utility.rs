@@ -134,14 +134,14 @@ impl Grammar<'_, '_> {
         if matches!(first.as_str(), "insert" | "update" | "delete" | "merge") {
             return modify::from_statement(self.parser.parse_statement().syntax()?, None);
         }
+        if let Some(command) = self.database()? {
+            return Ok(command);
+        }
         if let Some(define) = self.define()? {
             return Ok(Command::Define(Box::new(define)));
         }
         if self.accept("copy") {
             return self.copy();
-        }
-        if let Some(command) = self.database()? {
-            return Ok(command);
         }
         if let Some(command) = self.upkeep()? {
             return Ok(command);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use firesteel_catalog::{Oid, Result, Snapshot, SqlState};
 use parking_lot::Mutex;
@@ -12,6 +12,7 @@ use super::datetime::{TimestampTz, Zone};
 use super::interrupt::Interrupt;
 use super::sequences::Sequences;
 use super::settings::{Scope, Settings};
+use crate::engine::Databases;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -47,6 +48,7 @@ pub struct Context {
     pub identity: Identity,
     pub interrupt: Interrupt,
     pub(crate) sequences: Sequences,
+    databases: Weak<Databases>,
     /// The tables that a SERIALIZABLE transaction has read.
     reads: Mutex<BTreeSet<Oid>>,
     settings: Mutex<SettingsState>,
@@ -58,13 +60,19 @@ pub struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(identity: Identity, settings: Settings, sequences: Sequences) -> Self {
+    pub(crate) fn new(
+        identity: Identity,
+        settings: Settings,
+        sequences: Sequences,
+        databases: Weak<Databases>,
+    ) -> Self {
         let settings = Arc::new(settings);
         Self {
             identity,
             interrupt: Interrupt::default(),
             settings: Mutex::new(SettingsState { current: settings.clone(), lasting: settings }),
             sequences,
+            databases,
             reads: Mutex::default(),
             catalog: Mutex::default(),
             transaction_start: TimestampTz::now().0.into(),
@@ -72,6 +80,10 @@ impl Context {
             clock_was_read: false.into(),
             notices: Mutex::default(),
         }
+    }
+
+    pub(crate) fn databases(&self) -> Result<Arc<Databases>> {
+        Databases::upgrade(&self.databases)
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {

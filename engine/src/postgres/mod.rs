@@ -5,6 +5,7 @@
 //! | `numeric`, `float`, `datetime`, `json`, `array` | One kind of value: its arithmetic and text form |
 //! | `value` | Moves such values in and out of Arrow arrays |
 //! | `input`, `output` | Whole columns from and to text |
+//! | `binary` | Whole columns from and to their binary form |
 //! | `coercion`, `cast` | Which conversions exist, and their kernels |
 //! | `function`, `aggregate` | The built-in functions |
 //! | `context`, `settings`, `interrupt` | The state of a connection that functions can see |
@@ -12,6 +13,7 @@
 
 pub(crate) mod aggregate;
 pub(crate) mod array;
+pub mod binary;
 pub(crate) mod cast;
 pub(crate) mod coercion;
 pub mod context;
@@ -23,6 +25,7 @@ pub mod interrupt;
 pub(crate) mod json;
 pub(crate) mod names;
 pub mod numeric;
+pub(crate) mod objects;
 pub mod output;
 pub(crate) mod sequences;
 pub(crate) mod settings;

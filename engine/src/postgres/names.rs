@@ -9,6 +9,7 @@ use itertools::Itertools;
 
 use super::context::Context;
 use super::function::procedures;
+use super::objects::{ShownIndex, indexes};
 
 pub const CATALOG_SCHEMA: &str = "pg_catalog";
 pub const CATALOG_SCHEMA_OID: Oid = 11;
@@ -139,10 +140,40 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    pub fn relation(&self, parts: &[String]) -> Result<Option<&Arc<Relation>>> {
+    /// The schemas in which to look for a name, and its last part.
+    fn places<'n>(&self, parts: &'n [String]) -> Result<(Vec<&Schema>, &'n str)> {
         let (schema, name) = self.split(parts)?;
         let schemas = schema
             .map_or_else(|| self.search_path(true), |name| self.schema(name).into_iter().collect());
+        Ok((schemas, name))
+    }
+
+    /// The OID of a relation or an index, which share their names.
+    fn class(&self, parts: &[String]) -> Result<Oid> {
+        let (schemas, name) = self.places(parts)?;
+        let before_relation = schemas
+            .into_iter()
+            .take_while(|schema| self.catalog.relation_named(schema.oid, name).is_none())
+            .filter(|schema| !self.is_private_to_another(schema.oid));
+        let tables = before_relation.flat_map(Schema::relation_oids);
+        let mut found =
+            tables.filter_map(|oid| self.catalog.relation(oid)).flat_map(|own| indexes(own));
+        match found.find(|index| index.name == name) {
+            Some(index) => Ok(index.oid),
+            None => Ok(self.require_relation(parts)?.oid),
+        }
+    }
+
+    pub(crate) fn index(&self, oid: Oid) -> Option<ShownIndex<'_>> {
+        self.indexes().map(|(_, index)| index).find(|index| index.oid == oid)
+    }
+
+    pub(crate) fn is_index_visible(&self, index: &ShownIndex) -> bool {
+        self.class(&[index.name.to_owned()]).is_ok_and(|oid| oid == index.oid)
+    }
+
+    pub fn relation(&self, parts: &[String]) -> Result<Option<&Arc<Relation>>> {
+        let (schemas, name) = self.places(parts)?;
         let found = schemas.iter().find_map(|schema| self.catalog.relation_named(schema.oid, name));
         if found.is_some_and(|relation| self.is_private_to_another(relation.schema)) {
             return Err(Error::unsupported("access to the temporary tables of another connection"));
@@ -187,8 +218,12 @@ impl<'a> Resolver<'a> {
 
     /// The shortest name that finds `relation`, ready to put in SQL.
     pub fn relation_name(&self, relation: &Relation) -> String {
-        let name = quote_identifier(&relation.name);
-        match self.catalog.schema(relation.schema).filter(|_| !self.is_visible(relation)) {
+        self.shown_name(relation.schema, &relation.name, self.is_visible(relation))
+    }
+
+    pub(super) fn shown_name(&self, schema: Oid, name: &str, is_bare: bool) -> String {
+        let name = quote_identifier(name);
+        match self.catalog.schema(schema).filter(|_| !is_bare) {
             Some(schema) => format!("{}.{name}", quote_identifier(&schema.name)),
             None => name.into_owned(),
         }
@@ -200,9 +235,17 @@ pub fn name_of(base: Base, oid: Oid, context: &Context) -> String {
     let resolver = Resolver::new(context);
     let name = match base {
         _ if oid == 0 => Some("-".to_owned()),
-        Base::RegClass => {
-            resolver.accessible_relation(oid).map(|found| resolver.relation_name(found))
-        }
+        Base::RegClass => resolver
+            .accessible_relation(oid)
+            .map(|found| resolver.relation_name(found))
+            .or_else(|| {
+                let index = resolver.index(oid)?;
+                Some(resolver.shown_name(
+                    index.table.schema,
+                    index.name,
+                    resolver.is_index_visible(&index),
+                ))
+            }),
         Base::RegNamespace => {
             resolver.catalog.schema(oid).map(|found| quote_identifier(&found.name).into())
         }
@@ -226,7 +269,7 @@ pub fn oid_of(base: Base, text: &str, context: &Context) -> Result<Oid> {
     let resolver = Resolver::new(context);
     let (_, name) = resolver.split(&parts)?;
     match base {
-        Base::RegClass => Ok(resolver.require_relation(&parts)?.oid),
+        Base::RegClass => resolver.class(&parts),
         Base::RegNamespace => Ok(resolver.require_schema(name)?.oid),
         Base::RegRole if name == context.identity.user => Ok(SUPERUSER_OID),
         Base::RegRole => bail!(UNDEFINED_OBJECT, "role \"{name}\" does not exist"),

@@ -36,6 +36,11 @@ pub fn locate(location: &str) -> Result<PathBuf> {
     std::path::absolute(local).map_err(|cause| in_file(Error::from(cause), Path::new(local)))
 }
 
+/// The path and size of each file that `source` has now.
+pub fn file_sizes(source: &FileSource) -> Result<Vec<(PathBuf, u64)>> {
+    Ok(list(source)?.into_iter().map(|file| (file.version.path, file.version.bytes)).collect())
+}
+
 /// The format that a file's name says it has.
 fn format_of(path: &Path) -> Result<Option<FileFormat>> {
     Ok(match path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {

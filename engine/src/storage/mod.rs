@@ -31,7 +31,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use firesteel_catalog::{Column, Error, FileFormat, FileSource, Result, bail};
 use listing::FileVersion;
-pub use listing::{discover, locate};
+pub use listing::{discover, file_sizes, locate};
 pub use scan::{Batches, FilePartition, Request, Scannable, Split};
 pub use table::{FileTable, column_names};
 

@@ -4,17 +4,11 @@
 use super::table::SystemTable;
 
 pub const TABLES: &[SystemTable] = &[
-    SystemTable::empty(2601, "pg_am", r#"oid oid, amname name, amhandler regproc, amtype "char""#),
     SystemTable::empty(
         1261,
         "pg_auth_members",
         "oid oid, roleid oid, member oid, grantor oid, admin_option bool, inherit_option bool,
         set_option bool",
-    ),
-    SystemTable::empty(
-        2609,
-        "pg_description",
-        "objoid oid, classoid oid, objsubid int4, description text",
     ),
     SystemTable::empty(
         3501,
@@ -28,29 +22,9 @@ pub const TABLES: &[SystemTable] = &[
         extversion text, extconfig oid[], extcondition text[]",
     ),
     SystemTable::empty(
-        2610,
-        "pg_index",
-        "indexrelid oid, indrelid oid, indnatts int2, indnkeyatts int2, indisunique bool,
-        indnullsnotdistinct bool, indisprimary bool, indisexclusion bool, indimmediate bool,
-        indisclustered bool, indisvalid bool, indcheckxmin bool, indisready bool,
-        indislive bool, indisreplident bool, indkey int2[], indcollation oid[],
-        indclass oid[], indoption int2[], indexprs text, indpred text",
-    ),
-    SystemTable::empty(
-        12_043,
-        "pg_indexes",
-        "schemaname name, tablename name, indexname name, tablespace name, indexdef text",
-    ),
-    SystemTable::empty(
         2611,
         "pg_inherits",
         "inhrelid oid, inhparent oid, inhseqno int4, inhdetachpending bool",
-    ),
-    SystemTable::empty(
-        12_038,
-        "pg_matviews",
-        "schemaname name, matviewname name, matviewowner name, tablespace name,
-        hasindexes bool, ispopulated bool, definition text",
     ),
     SystemTable::empty(
         3256,
@@ -77,21 +51,10 @@ pub const TABLES: &[SystemTable] = &[
         rngcanonical regproc, rngsubdiff regproc",
     ),
     SystemTable::empty(
-        2224,
-        "pg_sequence",
-        "seqrelid oid, seqtypid oid, seqstart int8, seqincrement int8, seqmax int8,
-        seqmin int8, seqcache int8, seqcycle bool",
-    ),
-    SystemTable::empty(
         3381,
         "pg_statistic_ext",
         r#"oid oid, stxrelid oid, stxname name, stxnamespace oid, stxowner oid,
         stxstattarget int4, stxkeys int2[], stxkind "char"[], stxexprs text"#,
-    ),
-    SystemTable::empty(
-        1213,
-        "pg_tablespace",
-        "oid oid, spcname name, spcowner oid, spcacl text[], spcoptions text[]",
     ),
     SystemTable::empty(
         2620,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use firesteel_catalog::Oid;
+use firesteel_catalog::{Oid, Result};
 
 use super::table::{Row, Sources, SystemTable, row};
 use crate::cache::{Entry, STORAGE_LEVEL};
@@ -15,7 +15,7 @@ pub const TABLES: &[SystemTable] = &[SystemTable {
     rows: entries,
 }];
 
-fn entries(Sources { resolver, engine, .. }: &Sources) -> Vec<Row> {
+fn entries(Sources { resolver, engine, .. }: &Sources) -> Result<Vec<Row>> {
     let describe = |(oid, entry): (Oid, Arc<Entry>)| {
         let mut row = row! {
             name: resolver.relation_name(resolver.catalog.relation(oid)?),
@@ -32,5 +32,5 @@ fn entries(Sources { resolver, engine, .. }: &Sources) -> Vec<Row> {
         }
         Some(row)
     };
-    engine.cache.entries().into_iter().filter_map(describe).collect()
+    Ok(engine.cache.entries().into_iter().filter_map(describe).collect())
 }

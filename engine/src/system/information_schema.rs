@@ -1,8 +1,8 @@
 //! The SQL standard's description of the catalog.
 
-use firesteel_catalog::{Base, Modifier, Relation, RelationKind, Schema, Type};
+use firesteel_catalog::{Base, Column, CounterKind, Modifier, Relation, Result, Schema, Type};
 
-use super::relations::numbered_columns;
+use super::relations::{kind, numbered_columns};
 use super::table::{Row, Sources, SystemTable, row};
 use super::types::type_name;
 use crate::postgres::names::CATALOG_SCHEMA;
@@ -54,21 +54,37 @@ pub const TABLES: &[SystemTable] = &[
             generation_expression varchar, is_updatable varchar",
         rows: columns,
     },
-    SystemTable::empty(
-        12_507,
-        "referential_constraints",
-        "constraint_catalog name, constraint_schema name, constraint_name name,
-        unique_constraint_catalog name, unique_constraint_schema name, unique_constraint_name name,
-        match_option varchar, update_rule varchar, delete_rule varchar",
-    ),
 ];
 
-fn yes_or_no(value: bool) -> &'static str {
+pub(super) fn yes_or_no(value: bool) -> &'static str {
     if value { "YES" } else { "NO" }
 }
 
 fn is_writable(relation: &Relation) -> bool {
-    matches!(relation.kind, RelationKind::Table(_))
+    relation.table().is_some() && relation.query().is_none()
+}
+
+/// The standard knows no materialized views, and lists sequences apart.
+fn tables_and_views<'a>(sources: &'a Sources) -> impl Iterator<Item = (&'a Schema, &'a Relation)> {
+    sources.resolver.accessible_relations().filter(|(_, own)| matches!(kind(own), 'r' | 'v'))
+}
+
+fn identity(sources: &Sources, column: &Column) -> Option<Row> {
+    let counter = column.counter?;
+    let sequence = sources.resolver.catalog.relation(counter.sequence)?.sequence()?;
+    Some(row! {
+        is_identity: "YES",
+        identity_generation: match counter.kind {
+            CounterKind::Serial => return None,
+            CounterKind::IdentityByDefault => "BY DEFAULT",
+            CounterKind::IdentityAlways => "ALWAYS",
+        },
+        identity_start: sequence.start,
+        identity_increment: sequence.increment,
+        identity_maximum: sequence.max,
+        identity_minimum: sequence.min,
+        identity_cycle: yes_or_no(sequence.cycles),
+    })
 }
 
 pub(super) fn qualified_name(sources: &Sources, schema: &Schema, relation: &Relation) -> Row {
@@ -79,7 +95,7 @@ pub(super) fn qualified_name(sources: &Sources, schema: &Schema, relation: &Rela
     }
 }
 
-fn schemata(Sources { context, resolver, .. }: &Sources) -> Vec<Row> {
+fn schemata(Sources { context, resolver, .. }: &Sources) -> Result<Vec<Row>> {
     let describe = |schema: &Schema| {
         row! {
             catalog_name: context.identity.database,
@@ -87,10 +103,10 @@ fn schemata(Sources { context, resolver, .. }: &Sources) -> Vec<Row> {
             schema_owner: context.identity.user,
         }
     };
-    resolver.accessible_schemas().map(describe).collect()
+    Ok(resolver.accessible_schemas().map(describe).collect())
 }
 
-fn tables(sources: &Sources) -> Vec<Row> {
+fn tables(sources: &Sources) -> Result<Vec<Row>> {
     let describe = |(schema, relation): (&Schema, &Relation)| {
         let table_type = match relation.view() {
             _ if schema.is_temporary() => "LOCAL TEMPORARY",
@@ -104,25 +120,25 @@ fn tables(sources: &Sources) -> Vec<Row> {
         });
         row
     };
-    sources.resolver.accessible_relations().map(describe).collect()
+    Ok(tables_and_views(sources).map(describe).collect())
 }
 
-fn views(sources: &Sources) -> Vec<Row> {
+fn views(sources: &Sources) -> Result<Vec<Row>> {
     let describe = |(schema, relation): (&Schema, &Relation)| {
         let mut row = row! { view_definition: relation.view()?.sql };
         row.extend(qualified_name(sources, schema, relation));
         Some(row)
     };
-    sources.resolver.accessible_relations().filter_map(describe).collect()
+    Ok(sources.resolver.accessible_relations().filter_map(describe).collect())
 }
 
-fn columns(sources: &Sources) -> Vec<Row> {
-    let of_each = sources.resolver.accessible_relations().flat_map(|(schema, relation)| {
+fn columns(sources: &Sources) -> Result<Vec<Row>> {
+    let of_each = tables_and_views(sources).flat_map(|(schema, relation)| {
         numbered_columns(relation).map(|(number, column)| {
             let mut row = row! {
                 column_name: column.name,
                 ordinal_position: number,
-                column_default: column.default,
+                column_default: sources.resolver.default_of(column),
                 is_nullable: yes_or_no(column.nullable),
                 data_type: if column.ty.is_array { "ARRAY" } else { column.ty.base.sql_name() },
                 udt_catalog: sources.context.identity.database,
@@ -133,14 +149,15 @@ fn columns(sources: &Sources) -> Vec<Row> {
             };
             row.extend(qualified_name(sources, schema, relation));
             row.extend(limits(column.ty));
+            row.extend(identity(sources, column).unwrap_or_default());
             row
         })
     });
-    of_each.collect()
+    Ok(of_each.collect())
 }
 
 /// The lengths and precisions that apply to a type.
-fn limits(ty: Type) -> Row {
+pub(super) fn limits(ty: Type) -> Row {
     let binary = |bits: u32, scale: Option<u32>| {
         row! { numeric_precision: bits, numeric_precision_radix: 2, numeric_scale: scale }
     };

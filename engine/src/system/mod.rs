@@ -6,10 +6,14 @@
 
 mod absent;
 mod cache;
+mod constraints;
+mod dependencies;
+mod indexes;
 mod information_schema;
-mod keys;
 mod relations;
+mod sequences;
 mod server;
+mod storage;
 mod table;
 mod types;
 
@@ -33,17 +37,24 @@ const SCHEMAS: &[SystemSchema] = &[
         name: CATALOG_SCHEMA,
         families: &[
             relations::TABLES,
-            keys::CATALOG_TABLES,
+            constraints::CATALOG_TABLES,
+            indexes::TABLES,
+            sequences::CATALOG_TABLES,
+            dependencies::TABLES,
             types::TABLES,
             server::TABLES,
             absent::TABLES,
         ],
     },
-    SystemSchema { oid: 12_000, name: "system", families: &[cache::TABLES] },
+    SystemSchema { oid: 12_000, name: "system", families: &[cache::TABLES, storage::TABLES] },
     SystemSchema {
         oid: 12_500,
         name: "information_schema",
-        families: &[information_schema::TABLES, keys::STANDARD_TABLES],
+        families: &[
+            information_schema::TABLES,
+            constraints::STANDARD_TABLES,
+            sequences::STANDARD_TABLES,
+        ],
     },
 ];
 

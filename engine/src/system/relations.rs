@@ -1,20 +1,24 @@
-//! The tables of `pg_catalog` that list schemas, tables, views and columns.
+//! The tables of `pg_catalog` that list schemas, tables, views, columns and their comments.
 
-use firesteel_catalog::{Column, Relation, RelationKind, Schema};
+use firesteel_catalog::{
+    Base, Column, CounterKind, Oid, Relation, RelationKind, Result, Rule, Schema, Type,
+};
 
+use super::indexes::method_oid;
 use super::table::{Row, Sources, SystemTable, row};
 use super::types::{alignment, collation, is_passed_by_value, storage};
-use crate::postgres::names::SUPERUSER_OID;
+use crate::postgres::names::{Resolver, SUPERUSER_OID};
+use crate::postgres::objects::{PG_CLASS, PG_NAMESPACE, ShownIndex, constraints, indexes};
 
 pub const TABLES: &[SystemTable] = &[
     SystemTable {
-        oid: 2615,
+        oid: PG_NAMESPACE,
         name: "pg_namespace",
         columns: "oid oid, nspname name, nspowner oid, nspacl text[]",
         rows: namespaces,
     },
     SystemTable {
-        oid: 1259,
+        oid: PG_CLASS,
         name: "pg_class",
         columns: r#"oid oid, relname name, relnamespace oid, reltype oid = 0, reloftype oid = 0,
             relowner oid, relam oid = 0, relfilenode oid = 0, reltablespace oid = 0,
@@ -34,7 +38,7 @@ pub const TABLES: &[SystemTable] = &[
         columns: r#"attrelid oid, attname name, atttypid oid, attlen int2, attnum int2,
             attcacheoff int4 = -1, atttypmod int4, attndims int2, attbyval bool, attalign "char",
             attstorage "char", attcompression "char" = '', attnotnull bool, atthasdef bool,
-            atthasmissing bool = f, attidentity "char" = '', attgenerated "char" = '',
+            atthasmissing bool = f, attidentity "char", attgenerated "char" = '',
             attisdropped bool = f, attislocal bool = t, attinhcount int2 = 0,
             attstattarget int2 = -1, attcollation oid, attacl text[], attoptions text[],
             attfdwoptions text[], attmissingval text[]"#,
@@ -50,7 +54,7 @@ pub const TABLES: &[SystemTable] = &[
         oid: 12_033,
         name: "pg_tables",
         columns: "schemaname name, tablename name, tableowner name, tablespace name,
-            hasindexes bool = f, hasrules bool = f, hastriggers bool = f, rowsecurity bool = f",
+            hasindexes bool, hasrules bool = f, hastriggers bool, rowsecurity bool = f",
         rows: tables,
     },
     SystemTable {
@@ -59,6 +63,19 @@ pub const TABLES: &[SystemTable] = &[
         columns: "schemaname name, viewname name, viewowner name, definition text",
         rows: views,
     },
+    SystemTable {
+        oid: 12_038,
+        name: "pg_matviews",
+        columns: "schemaname name, matviewname name, matviewowner name, tablespace name,
+            hasindexes bool, ispopulated bool, definition text",
+        rows: materialized_views,
+    },
+    SystemTable {
+        oid: 2609,
+        name: "pg_description",
+        columns: "objoid oid, classoid oid, objsubid int4, description text",
+        rows: descriptions,
+    },
 ];
 
 /// The columns of a relation, with the numbers by which SQL knows them.
@@ -66,75 +83,167 @@ pub fn numbered_columns(relation: &Relation) -> impl Iterator<Item = (usize, &Co
     (1..).zip(relation.columns.iter())
 }
 
-fn namespaces(sources: &Sources) -> Vec<Row> {
+fn namespaces(sources: &Sources) -> Result<Vec<Row>> {
     let describe =
         |schema: &Schema| row! { oid: schema.oid, nspname: schema.name, nspowner: SUPERUSER_OID };
-    sources.resolver.accessible_schemas().map(describe).collect()
+    Ok(sources.resolver.accessible_schemas().map(describe).collect())
 }
 
-fn classes(sources: &Sources) -> Vec<Row> {
-    let describe = |(schema, relation): (&Schema, &Relation)| {
-        let is_view = relation.view().is_some();
-        let mut row = row! {
-            oid: relation.oid,
-            relname: relation.name,
-            relnamespace: schema.oid,
-            relowner: SUPERUSER_OID,
-            relpersistence: if schema.is_temporary() { 't' } else { 'p' },
-            relkind: if is_view { 'v' } else { 'r' },
-            relnatts: relation.columns.len(),
-            relreplident: if is_view { 'n' } else { 'd' },
-        };
-        if let RelationKind::Table(table) = &relation.kind {
-            row.extend(row! { reltuples: table.rows.count() });
+/// Its `relkind`.
+pub fn kind(relation: &Relation) -> char {
+    match relation.kind {
+        RelationKind::View(_) => 'v',
+        RelationKind::Sequence(_) => 'S',
+        _ if relation.query().is_some() => 'm',
+        _ => 'r',
+    }
+}
+
+fn has_indexes(relation: &Relation) -> bool {
+    indexes(relation).next().is_some()
+}
+
+/// PostgreSQL checks a foreign key by triggers at both ends, and psql looks for none without them.
+fn has_triggers(resolver: &Resolver, table: &Relation) -> bool {
+    let parents = |child: &Relation| -> Vec<Oid> {
+        let parents = constraints(child).iter().filter_map(|constraint| match &constraint.rule {
+            Rule::Foreign(key) => Some(key.table),
+            _ => None,
+        });
+        parents.collect()
+    };
+    !parents(table).is_empty()
+        || resolver.catalog.needing(table.oid).any(|child| parents(child).contains(&table.oid))
+}
+
+fn class(schema: &Schema, oid: Oid, name: &str, kind: char, columns: usize) -> Row {
+    row! {
+        oid: oid,
+        relname: name,
+        relnamespace: schema.oid,
+        relowner: SUPERUSER_OID,
+        relpersistence: if schema.is_temporary() { 't' } else { 'p' },
+        relkind: kind,
+        relnatts: columns,
+        relreplident: if matches!(kind, 'r' | 'm') { 'd' } else { 'n' },
+    }
+}
+
+fn classes(Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
+    let relations = resolver.accessible_relations().map(|(schema, relation)| {
+        let mut row = class(schema, relation.oid, &relation.name, kind(relation), relation.columns.len());
+        row.extend(row! { relhasrules: relation.query().is_some() });
+        if let Some(table) = relation.table() {
+            let rules = constraints(relation).iter().map(|constraint| &constraint.rule);
+            row.extend(row! {
+                reltuples: table.rows.count(),
+                relhasindex: has_indexes(relation),
+                relchecks: rules.filter(|rule| matches!(rule, Rule::Check { .. })).count(),
+                relhastriggers: has_triggers(resolver, relation),
+                relispopulated: table.definition.materialized.as_ref().is_none_or(|own| own.is_populated),
+            });
         }
         row
-    };
-    sources.resolver.accessible_relations().map(describe).collect()
+    });
+    let indexes = resolver.indexes().map(|(schema, index)| {
+        let shape = index.shape()?;
+        let mut row = class(schema, index.oid, index.name, 'i', shape.columns.len());
+        row.extend(row! { relam: method_oid(&shape) });
+        Ok(row)
+    });
+    relations.map(Ok).chain(indexes).collect()
 }
 
-fn attributes(sources: &Sources) -> Vec<Row> {
-    let of_each = sources.resolver.accessible_relations().flat_map(|(_, relation)| {
-        numbered_columns(relation).map(|(number, column)| {
-            row! {
-                attrelid: relation.oid,
-                attname: column.name,
-                atttypid: column.ty.oid(),
-                attlen: column.ty.length(),
-                attnum: number,
-                atttypmod: column.ty.typmod(),
-                attndims: i16::from(column.ty.is_array),
-                attbyval: is_passed_by_value(column.ty),
-                attalign: alignment(column.ty),
-                attstorage: storage(column.ty),
-                attnotnull: !column.nullable,
-                atthasdef: column.default.is_some(),
-                attcollation: collation(column.ty),
-            }
-        })
+fn attribute(resolver: &Resolver, relation: Oid, number: usize, column: &Column) -> Row {
+    row! {
+        attrelid: relation,
+        attname: column.name,
+        atttypid: column.ty.oid(),
+        attlen: column.ty.length(),
+        attnum: number,
+        atttypmod: column.ty.typmod(),
+        attndims: i16::from(column.ty.is_array),
+        attbyval: is_passed_by_value(column.ty),
+        attalign: alignment(column.ty),
+        attstorage: storage(column.ty),
+        attnotnull: !column.nullable,
+        atthasdef: resolver.default_of(column).is_some(),
+        attidentity: match column.counter.map(|counter| counter.kind) {
+            Some(CounterKind::IdentityAlways) => "a",
+            Some(CounterKind::IdentityByDefault) => "d",
+            Some(CounterKind::Serial) | None => "",
+        },
+        attcollation: collation(column.ty),
+    }
+}
+
+/// The type of an expression is not recorded.
+fn index_columns(index: &ShownIndex) -> Result<Vec<Column>> {
+    let columns = index.shape()?.columns.into_iter().map(|own| {
+        let ty = own.position.map_or(Type::of(Base::Unknown), |at| index.table.columns[at].ty);
+        Column::new(own.name, ty)
     });
-    of_each.collect()
+    Ok(columns.collect())
+}
+
+fn attributes(Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    let mut add = |oid, columns: &[Column]| {
+        rows.extend((1..).zip(columns).map(|(number, own)| attribute(resolver, oid, number, own)));
+    };
+    resolver.accessible_relations().for_each(|(_, own)| add(own.oid, &own.columns));
+    for (_, index) in resolver.indexes() {
+        add(index.oid, &index_columns(&index)?);
+    }
+    Ok(rows)
 }
 
 /// A default is part of its column here, and so has no OID of its own.
-fn defaults(sources: &Sources) -> Vec<Row> {
-    let of_each = sources.resolver.accessible_relations().flat_map(|(_, relation)| {
+fn defaults(Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
+    let of_each = resolver.accessible_relations().flat_map(|(_, relation)| {
         numbered_columns(relation).filter_map(|(number, column)| {
-            Some(row! { adrelid: relation.oid, adnum: number, adbin: column.default.as_ref()? })
+            Some(row! { adrelid: relation.oid, adnum: number, adbin: resolver.default_of(column)? })
         })
     });
-    of_each.collect()
+    Ok(of_each.collect())
 }
 
-fn tables(Sources { context, resolver, .. }: &Sources) -> Vec<Row> {
+fn tables(Sources { context, resolver, .. }: &Sources) -> Result<Vec<Row>> {
     let describe = |(schema, table): (&Schema, &Relation)| {
-        row! { schemaname: schema.name, tablename: table.name, tableowner: context.identity.user }
+        row! {
+            schemaname: schema.name,
+            tablename: table.name,
+            tableowner: context.identity.user,
+            hasindexes: has_indexes(table),
+            hastriggers: has_triggers(resolver, table),
+        }
     };
-    let relations = resolver.accessible_relations();
-    relations.filter(|(_, relation)| relation.view().is_none()).map(describe).collect()
+    Ok(resolver.accessible_relations().filter(|(_, own)| kind(own) == 'r').map(describe).collect())
 }
 
-fn views(Sources { context, resolver, .. }: &Sources) -> Vec<Row> {
+fn materialized_views(Sources { context, resolver, .. }: &Sources) -> Result<Vec<Row>> {
+    let describe = |(schema, relation): (&Schema, &Relation)| {
+        let view = relation.table()?.definition.materialized.as_ref()?;
+        Some(row! {
+            schemaname: schema.name,
+            matviewname: relation.name,
+            matviewowner: context.identity.user,
+            hasindexes: has_indexes(relation),
+            ispopulated: view.is_populated,
+            definition: view.query.sql,
+        })
+    };
+    Ok(resolver.accessible_relations().filter_map(describe).collect())
+}
+
+fn descriptions(sources: &Sources) -> Result<Vec<Row>> {
+    let rows = sources.resolver.descriptions().into_iter().map(|own| {
+        row! { objoid: own.object, classoid: own.class, objsubid: own.part, description: own.text }
+    });
+    Ok(rows.collect())
+}
+
+fn views(Sources { context, resolver, .. }: &Sources) -> Result<Vec<Row>> {
     let describe = |(schema, relation): (&Schema, &Relation)| {
         Some(row! {
             schemaname: schema.name,
@@ -143,5 +252,5 @@ fn views(Sources { context, resolver, .. }: &Sources) -> Vec<Row> {
             definition: relation.view()?.sql,
         })
     };
-    resolver.accessible_relations().filter_map(describe).collect()
+    Ok(resolver.accessible_relations().filter_map(describe).collect())
 }

@@ -1,49 +1,56 @@
-//! The tables of `pg_catalog` that list the database, its role and the connection's settings.
+//! The tables of `pg_catalog` that list the databases, their role and the connection's settings.
 
-use firesteel_catalog::Oid;
+use firesteel_catalog::{Oid, Result};
 
 use super::table::{Row, Sources, SystemTable, row};
 use crate::postgres::names::{SUPERUSER_OID, UTF8_ENCODING};
+use crate::postgres::objects::PG_DATABASE;
 use crate::postgres::settings::{DEFINITIONS, Definition};
 
-/// The OID that PostgreSQL gives to the database that it starts with.
-const DATABASE_OID: Oid = 5;
+const DEFAULT_TABLESPACE: Oid = 1663;
 
 pub const TABLES: &[SystemTable] = &[
     SystemTable {
-        oid: 1262,
+        oid: PG_DATABASE,
         name: "pg_database",
         columns: r#"oid oid, datname name, datdba oid, encoding int4, datlocprovider "char" = c,
-            datistemplate bool = f, datallowconn bool = t, datconnlimit int4 = -1,
-            datfrozenxid oid = 0, datminmxid oid = 0, dattablespace oid = 0, datcollate text = C,
+            datistemplate bool = f, datallowconn bool, datconnlimit int4 = -1,
+            datfrozenxid oid = 0, datminmxid oid = 0, dattablespace oid, datcollate text = C,
             datctype text = C.UTF-8, daticulocale text, daticurules text, datcollversion text,
             datacl text[]"#,
-        rows: |Sources { context, .. }| {
-            vec![row! {
-                oid: DATABASE_OID,
-                datname: context.identity.database,
-                datdba: SUPERUSER_OID,
-                encoding: UTF8_ENCODING,
-            }]
-        },
+        rows: databases,
+    },
+    SystemTable {
+        oid: 2396,
+        name: "pg_shdescription",
+        columns: "objoid oid, classoid oid, description text",
+        rows: descriptions,
+    },
+    SystemTable {
+        oid: 1213,
+        name: "pg_tablespace",
+        columns: "oid oid, spcname name = pg_default, spcowner oid, spcacl text[], spcoptions text[]",
+        rows: |_| Ok(vec![row! { oid: DEFAULT_TABLESPACE, spcowner: SUPERUSER_OID }]),
     },
     SystemTable {
         oid: 12_005,
         name: "pg_roles",
         columns: "rolname name, rolsuper bool = t, rolinherit bool = t, rolcreaterole bool = f,
-            rolcreatedb bool = f, rolcanlogin bool = t, rolreplication bool = f,
+            rolcreatedb bool = t, rolcanlogin bool = t, rolreplication bool = f,
             rolconnlimit int4 = -1, rolpassword text = ********, rolvaliduntil timestamptz,
             rolbypassrls bool = t, rolconfig text[], oid oid",
-        rows: |sources| vec![row! { rolname: sources.context.identity.user, oid: SUPERUSER_OID }],
+        rows: |sources| {
+            Ok(vec![row! { rolname: sources.context.identity.user, oid: SUPERUSER_OID }])
+        },
     },
     SystemTable {
         oid: 12_014,
         name: "pg_user",
-        columns: "usename name, usesysid oid, usecreatedb bool = f, usesuper bool = t,
+        columns: "usename name, usesysid oid, usecreatedb bool = t, usesuper bool = t,
             userepl bool = f, usebypassrls bool = t, passwd text = ********, valuntil timestamptz,
             useconfig text[]",
         rows: |sources| {
-            vec![row! { usename: sources.context.identity.user, usesysid: SUPERUSER_OID }]
+            Ok(vec![row! { usename: sources.context.identity.user, usesysid: SUPERUSER_OID }])
         },
     },
     SystemTable {
@@ -57,7 +64,28 @@ pub const TABLES: &[SystemTable] = &[
     },
 ];
 
-fn settings(sources: &Sources) -> Vec<Row> {
+fn databases(sources: &Sources) -> Result<Vec<Row>> {
+    let rows = sources.context.databases()?.list().into_iter().map(|database| {
+        row! {
+            oid: database.oid,
+            datname: database.name,
+            datdba: SUPERUSER_OID,
+            encoding: UTF8_ENCODING,
+            datallowconn: database.is_open,
+            dattablespace: DEFAULT_TABLESPACE,
+        }
+    });
+    Ok(rows.collect())
+}
+
+fn descriptions(sources: &Sources) -> Result<Vec<Row>> {
+    let rows = sources.context.databases()?.list().into_iter().filter_map(|database| {
+        Some(row! { objoid: database.oid, classoid: PG_DATABASE, description: database.comment? })
+    });
+    Ok(rows.collect())
+}
+
+fn settings(sources: &Sources) -> Result<Vec<Row>> {
     let settings = sources.context.settings();
     let describe = |&Definition { name, .. }| match name {
         // SHOW picks a unit to suit the value. Here it is fixed, so that the value is a number.
@@ -67,5 +95,5 @@ fn settings(sources: &Sources) -> Vec<Row> {
         }
         _ => row! { name: name, setting: settings.get(name).ok() },
     };
-    DEFINITIONS.iter().map(describe).collect()
+    Ok(DEFINITIONS.iter().map(describe).collect())
 }

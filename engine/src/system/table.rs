@@ -1,6 +1,7 @@
 //! How a system table is declared, and how its rows become a batch.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
@@ -33,6 +34,11 @@ macro_rules! row {
 }
 pub(super) use row;
 
+/// The text of an array of numbers.
+pub fn array(numbers: impl IntoIterator<Item: Display>) -> String {
+    format!("{{{}}}", numbers.into_iter().join(","))
+}
+
 pub trait Cell {
     fn text(&self) -> Option<String>;
 }
@@ -47,7 +53,7 @@ macro_rules! displayed_cells {
     )*};
 }
 
-displayed_cells!(bool, char, i8, u8, i16, i32, u32, u64, usize, str, String);
+displayed_cells!(bool, char, i8, u8, i16, i32, i64, u32, u64, usize, str, String);
 
 impl<T: Cell + ?Sized> Cell for &T {
     fn text(&self) -> Option<String> {
@@ -67,13 +73,13 @@ pub struct SystemTable {
     /// A list of `name type` or `name type = value`. A row that does not mention a column has
     /// that value, or else NULL.
     pub columns: &'static str,
-    pub rows: fn(&Sources) -> Vec<Row>,
+    pub rows: fn(&Sources) -> Result<Vec<Row>>,
 }
 
 impl SystemTable {
     /// A table of a kind of object that cannot be created here.
     pub const fn empty(oid: Oid, name: &'static str, columns: &'static str) -> Self {
-        Self { oid, name, columns, rows: |_| Vec::new() }
+        Self { oid, name, columns, rows: |_| Ok(Vec::new()) }
     }
 
     /// The name, type and default of each column.
@@ -97,7 +103,7 @@ impl SystemTable {
     }
 
     pub fn read(&self, columns: &[Column], sources: &Sources) -> Result<RecordBatch> {
-        let rows = (self.rows)(sources);
+        let rows = (self.rows)(sources)?;
         let mut mentioned = rows.first().into_iter().flat_map(Row::keys);
         if let Some(name) = mentioned.find(|name| columns.iter().all(|own| own.name != **name)) {
             return Err(Error::internal(format_args!("{} has no column {name}", self.name)));

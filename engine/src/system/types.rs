@@ -1,9 +1,8 @@
 //! The tables of `pg_catalog` that list the built-in types, collations and functions.
 
-use firesteel_catalog::{Base, Category, Oid, Type};
-use itertools::Itertools;
+use firesteel_catalog::{Base, Category, Oid, Result, Type};
 
-use super::table::{Row, Sources, SystemTable, row};
+use super::table::{Row, Sources, SystemTable, array, row};
 use crate::postgres::coercion::is_preferred;
 use crate::postgres::function::{Procedure, Shape, Signature, io_function, procedures};
 use crate::postgres::names::{CATALOG_SCHEMA_OID, SUPERUSER_OID};
@@ -23,7 +22,7 @@ pub const TABLES: &[SystemTable] = &[
             typalign "char", typstorage "char", typnotnull bool = f, typbasetype oid = 0,
             typtypmod int4 = -1, typndims int4 = 0, typcollation oid, typdefaultbin text,
             typdefault text, typacl text[]"#,
-        rows: |_| Type::all().map(describe_type).collect(),
+        rows: |_| Ok(Type::all().map(describe_type).collect()),
     },
     SystemTable {
         oid: 3456,
@@ -43,7 +42,7 @@ pub const TABLES: &[SystemTable] = &[
             pronargdefaults int2, prorettype oid, proargtypes oid[], proallargtypes oid[],
             proargmodes "char"[], proargnames text[], proargdefaults text, protrftypes oid[],
             prosrc text, probin text, prosqlbody text, proconfig text[], proacl text[]"#,
-        rows: |_| procedures().iter().map(describe_procedure).collect(),
+        rows: |_| Ok(procedures().iter().map(describe_procedure).collect()),
     },
 ];
 
@@ -121,7 +120,7 @@ fn describe_type(ty: Type) -> Row {
     }
 }
 
-fn collations(_: &Sources) -> Vec<Row> {
+fn collations(_: &Sources) -> Result<Vec<Row>> {
     let describe = |(oid, name): (Oid, &str)| {
         let locale = (oid != DEFAULT_COLLATION).then_some(name);
         row! {
@@ -134,7 +133,7 @@ fn collations(_: &Sources) -> Vec<Row> {
             collctype: locale,
         }
     };
-    [(DEFAULT_COLLATION, "default"), (C_COLLATION, "C"), (951, "POSIX")].map(describe).into()
+    Ok([(DEFAULT_COLLATION, "default"), (C_COLLATION, "C"), (951, "POSIX")].map(describe).into())
 }
 
 /// The types of a generic function are worked out for each call, and so are left NULL.
@@ -159,7 +158,7 @@ fn describe_procedure(procedure: &Procedure) -> Row {
         row.extend(row! {
             pronargs: parameters.len(),
             prorettype: result.oid(),
-            proargtypes: format!("{{{}}}", parameters.iter().map(|ty| ty.oid()).join(",")),
+            proargtypes: array(parameters.iter().map(|ty| ty.oid())),
         });
     }
     row

@@ -168,10 +168,6 @@ impl Backlog {
         }
     }
 
-    pub fn wake(&self) {
-        self.grew.notify_one();
-    }
-
     /// Runs for as long as the database is open.
     pub async fn work_off(self: Arc<Self>, database: Weak<Shared>) {
         loop {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use firesteel_engine::postgres::context::Context;
-use firesteel_engine::{Connection, DATABASE, Engine, Error, SUPERUSER, bail, error};
+use firesteel_engine::{Connection, Engine, Error, SUPERUSER, bail, error};
 use parking_lot::Mutex;
 use pgwire::api::auth::sasl::scram::{
     SCRAM_ITERATIONS, ScramSecret, ScramServerAuth, gen_salted_password,
@@ -147,10 +147,7 @@ impl Gate {
 
         let database =
             parameters.remove("database").filter(|name| !name.is_empty()).unwrap_or(user);
-        if database != DATABASE {
-            return Err(error!(UNDEFINED_DATABASE, "database \"{database}\" does not exist").into());
-        }
-        let connection = self.engine.connect(&settings_in(parameters)?)?;
+        let connection = self.engine.connect(&database, &settings_in(parameters)?)?;
         let (process_id, key) = (connection.context().identity.process_id, rand::random());
         self.connections.lock().insert(process_id, (key, connection.context().clone()));
         let registration = Registration(self, process_id);

@@ -8,6 +8,7 @@ use firesteel_catalog::{Base, Oid, Result, Type, bail};
 use sqlparser::ast::{SelectItem, SetExpr};
 
 use super::{Call, Registry, Setup, Shape, procedures, scalar};
+use crate::engine::Listing;
 use crate::parse::parse_query;
 use crate::postgres::context::Context;
 use crate::postgres::names::{
@@ -32,7 +33,10 @@ impl<'a> Setup<'a> for Resolver<'a> {
 
 pub fn register(r: &mut Registry) {
     scalar!(r, "pg_table_is_visible", resolver as Resolver, |oid: u32| -> Option<bool> {
-        resolver.accessible_relation(oid).map(|relation| resolver.is_visible(relation))
+        resolver
+            .accessible_relation(oid)
+            .map(|relation| resolver.is_visible(relation))
+            .or_else(|| Some(resolver.is_index_visible(&resolver.index(oid)?)))
     });
     // Every type and function is in `pg_catalog`, which is always searched.
     scalar!(r, "pg_type_is_visible", |oid: u32| -> Option<bool> {
@@ -58,42 +62,15 @@ pub fn register(r: &mut Registry) {
     });
     r.fixed("pg_get_keywords", &[], Type::of(Base::Record).array(), keywords).shape =
         Shape::SetOfRows(KEYWORD_COLUMNS);
-    register_definitions(r);
     register_absent_objects(r);
     register_privileges(r);
 }
 
-/// Views and defaults are kept as SQL, so there is nothing to turn back into it, or to lay out.
-fn register_definitions(r: &mut Registry) {
-    for layout in [&[][..], &[Type::BOOL]] {
-        r.fixed("pg_get_expr", &[&[Type::TEXT, Type::OID], layout].concat(), Type::TEXT, |call| {
-            let (sql, relations) = (call.reader::<&str>(0)?, call.reader::<u32>(1)?);
-            build(call.rows, |row| Ok(relations.get(row).and(sql.get(row))))
-        });
-        for view in [Type::OID, Type::TEXT] {
-            r.fixed("pg_get_viewdef", &[&[view], layout].concat(), Type::TEXT, |call| {
-                let resolver = Resolver::new(call.context);
-                build(call.rows, |row| {
-                    let oid = object(call, 0, row, Base::RegClass)?;
-                    let relation = oid.and_then(|oid| resolver.accessible_relation(oid));
-                    Ok(relation.and_then(|found| found.view()).map(|view| view.sql.as_str()))
-                })
-            });
-        }
-    }
-}
-
 /// These give NULL for an object that does not exist, and none of these kinds can be created.
 fn register_absent_objects(r: &mut Registry) {
-    let lookups: [(&str, &[Type]); 10] = [
-        ("col_description", &[Type::OID, Type::INT4]),
-        ("obj_description", &[Type::OID]),
-        ("obj_description", &[Type::OID, Type::NAME]),
-        ("shobj_description", &[Type::OID, Type::NAME]),
-        ("pg_get_constraintdef", &[Type::OID]),
-        ("pg_get_constraintdef", &[Type::OID, Type::BOOL]),
-        ("pg_get_indexdef", &[Type::OID]),
-        ("pg_get_indexdef", &[Type::OID, Type::INT4, Type::BOOL]),
+    let lookups: [(&str, &[Type]); 4] = [
+        ("pg_get_triggerdef", &[Type::OID]),
+        ("pg_get_triggerdef", &[Type::OID, Type::BOOL]),
         ("pg_get_partkeydef", &[Type::OID]),
         ("pg_get_statisticsobjdef_columns", &[Type::OID]),
     ];
@@ -115,20 +92,23 @@ fn register_privileges(r: &mut Registry) {
         for object in [Type::TEXT, Type::OID] {
             let parameters = [role, &[object, Type::TEXT]].concat();
             r.fixed("has_table_privilege", &parameters, Type::BOOL, |call| {
-                has_privilege(call, Base::RegClass, ON_TABLES)
+                has_privilege(call, Some(Base::RegClass), ON_TABLES)
             });
             r.fixed("has_any_column_privilege", &parameters, Type::BOOL, |call| {
-                has_privilege(call, Base::RegClass, ON_COLUMNS)
+                has_privilege(call, Some(Base::RegClass), ON_COLUMNS)
             });
             r.fixed("has_schema_privilege", &parameters, Type::BOOL, |call| {
-                has_privilege(call, Base::RegNamespace, "create usage")
+                has_privilege(call, Some(Base::RegNamespace), "create usage")
+            });
+            r.fixed("has_database_privilege", &parameters, Type::BOOL, |call| {
+                has_privilege(call, None, "create connect temporary temp")
             });
         }
     }
 }
 
 /// An argument that gives an object by OID or by name. `kind` is the `reg*` type for it.
-fn object(call: &Call, position: usize, row: usize, kind: Base) -> Result<Option<Oid>> {
+pub(super) fn object(call: &Call, position: usize, row: usize, kind: Base) -> Result<Option<Oid>> {
     if call.types.get(position).is_some_and(|ty| ty.is_oid()) {
         return Ok(call.reader::<u32>(position)?.get(row));
     }
@@ -141,8 +121,19 @@ fn object(call: &Call, position: usize, row: usize, kind: Base) -> Result<Option
     .transpose()
 }
 
-/// The only role is a superuser, who has every privilege on whatever exists.
-fn has_privilege(call: &Call, kind: Base, known: &str) -> Result<ArrayRef> {
+/// An argument that gives a database. An unknown name is an error, and an unknown OID is not.
+pub(super) fn database(call: &Call, position: usize, row: usize) -> Result<Option<Listing>> {
+    let databases = call.context.databases()?;
+    if call.types.get(position).is_some_and(|ty| ty.is_oid()) {
+        let oid = call.reader::<u32>(position)?.get(row);
+        return Ok(databases.list().into_iter().find(|database| Some(database.oid) == oid));
+    }
+    call.reader::<&str>(position)?.get(row).map(|name| databases.named(name)).transpose()
+}
+
+/// The only role is a superuser, who has every privilege on whatever exists. With no `kind`, the
+/// object is a database.
+fn has_privilege(call: &Call, kind: Option<Base>, known: &str) -> Result<ArrayRef> {
     let resolver = Resolver::new(call.context);
     let names_role = call.arguments.len() == 3;
     let position = usize::from(names_role);
@@ -150,9 +141,11 @@ fn has_privilege(call: &Call, kind: Base, known: &str) -> Result<ArrayRef> {
     build(call.rows, |row| {
         let role =
             if names_role { object(call, 0, row, Base::RegRole)? } else { Some(SUPERUSER_OID) };
-        let (Some(role), Some(oid), Some(privileges)) =
-            (role, object(call, position, row, kind)?, privileges.get(row))
-        else {
+        let oid = match kind {
+            Some(kind) => object(call, position, row, kind)?,
+            None => database(call, position, row)?.map(|found| found.oid),
+        };
+        let (Some(role), Some(oid), Some(privileges)) = (role, oid, privileges.get(row)) else {
             return Ok(None);
         };
         for privilege in privileges.split(',').map(str::trim) {
@@ -163,7 +156,10 @@ fn has_privilege(call: &Call, kind: Base, known: &str) -> Result<ArrayRef> {
             }
         }
         let exists = match kind {
-            Base::RegClass => resolver.accessible_relation(oid).is_some(),
+            None => true,
+            Some(Base::RegClass) => {
+                resolver.accessible_relation(oid).is_some() || resolver.index(oid).is_some()
+            }
             _ => resolver.accessible_schemas().any(|schema| schema.oid == oid),
         };
         Ok(exists.then_some(role == SUPERUSER_OID))

@@ -8,6 +8,7 @@ mod call;
 mod catalog;
 mod date_fields;
 mod dates;
+mod definitions;
 mod degrees;
 mod formatting;
 pub mod internal;
@@ -198,6 +199,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         catalog::register,
         date_fields::register,
         dates::register,
+        definitions::register,
         degrees::register,
         formatting::register,
         json_path::register,

@@ -1,0 +1,36 @@
+//! Deletes a database.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use super::{CATALOG_FILE, DATA_FOLDER, Sql, connect};
+use crate::{DataFolder, Result};
+
+/// Deletes what we wrote in the folder of a closed database, and every folder that is then empty.
+///
+/// The catalog goes last, since it tells our files from others. A crash can thus be made good by
+/// calling this again.
+pub fn erase(folder: &Path) -> Result<()> {
+    let catalog = folder.join(CATALOG_FILE);
+    if catalog.exists() {
+        let sql = connect(&catalog)?;
+        if sql.has_table("firesteel_database")?
+            && let Some(identity) = sql.one("SELECT identity FROM firesteel_database", [])?
+        {
+            let data = DataFolder::new(folder.join(DATA_FOLDER), identity);
+            data.unused_files("").iter().try_for_each(fs::remove_file)?;
+        }
+    }
+    for suffix in ["-journal", "-wal", "-shm", ""] {
+        match fs::remove_file(folder.join(format!("{CATALOG_FILE}{suffix}"))) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(cause.into()),
+            _ => {}
+        }
+    }
+    for entry in walkdir::WalkDir::new(folder).contents_first(true).into_iter().flatten() {
+        // This fails for a file, and for a folder that still holds one.
+        fs::remove_dir(entry.path()).ok();
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! One open database.
+
+use std::sync::{Arc, Weak};
+
+use firesteel_catalog::{Catalog, Relation, Result};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::store::Store;
+use super::{Databases, SUPERUSER};
+use crate::cache::Cache;
+use crate::connection::Connection;
+use crate::host::EngineHost;
+use crate::postgres::context::Identity;
+use crate::resources::Resources;
+use crate::storage::FileIndex;
+use crate::storage::managed::ManagedTable;
+use crate::write::compaction::Backlog;
+use crate::write::lookup::KeyIndexes;
+
+/// What the connections to a database share. Whatever may write to its folder holds this.
+pub struct Shared {
+    name: String,
+    pub catalog: Arc<Catalog>,
+    pub cache: Cache,
+    pub backlog: Arc<Backlog>,
+    /// Each transaction that keeps one snapshot holds a clone.
+    pub fixed_snapshots: Arc<()>,
+    compactor: Mutex<Option<AbortOnDropHandle<()>>>,
+    databases: Weak<Databases>,
+    // The rest is the same for every database.
+    pub files: Arc<FileIndex>,
+    pub key_indexes: Arc<KeyIndexes>,
+    pub resources: Arc<Resources>,
+    /// The data folder stays locked until the last database has closed.
+    _store: Option<Arc<Store>>,
+}
+
+impl Shared {
+    pub(super) fn open(name: &str, databases: &Arc<Databases>) -> Result<Arc<Self>> {
+        let Databases { store, resources, files, key_indexes, .. } = databases.as_ref();
+        let folder = store.as_ref().map(|store| store.existing_folder(name)).transpose()?;
+        let catalog = Catalog::open(folder.as_deref(), Box::new(EngineHost::new(resources)?))?;
+        let mut transaction = catalog.begin();
+        crate::system::install(&mut transaction)?;
+        transaction.commit(&[], |_, _| Ok(()))?;
+        let database = Arc::new(Self {
+            name: name.to_owned(),
+            catalog,
+            cache: Cache::default(),
+            backlog: Arc::default(),
+            fixed_snapshots: Arc::default(),
+            compactor: Mutex::default(),
+            databases: Arc::downgrade(databases),
+            files: files.clone(),
+            key_indexes: key_indexes.clone(),
+            resources: resources.clone(),
+            _store: store.clone(),
+        });
+        database.start_compacting();
+        Ok(database)
+    }
+
+    pub fn managed(&self, table: &Relation) -> Result<ManagedTable> {
+        ManagedTable::new(table, &self.files.footers, &self.catalog)
+    }
+
+    pub fn has_fixed_snapshots(&self) -> bool {
+        Arc::strong_count(&self.fixed_snapshots) > 1
+    }
+
+    pub fn connect(self: Arc<Self>, options: &[(String, String)]) -> Result<Connection> {
+        let databases = Databases::upgrade(&self.databases)?;
+        let (database, process_id) = (self.name.clone(), databases.new_process_id());
+        let identity = Identity { user: SUPERUSER.into(), database, process_id };
+        Connection::new(self, databases, identity, options)
+    }
+
+    /// Every table gets a look, since work may have been cut short.
+    pub(super) fn start_compacting(self: &Arc<Self>) {
+        let snapshot = self.catalog.snapshot();
+        let tables = snapshot.relations().filter(|relation| relation.table().is_some());
+        tables.for_each(|table| self.backlog.add(table.oid));
+        let task =
+            self.resources.queries.spawn(self.backlog.clone().work_off(Arc::downgrade(self)));
+        *self.compactor.lock() = Some(AbortOnDropHandle::new(task));
+    }
+
+    /// The compactor rolls back, and lets go of the database soon after.
+    pub(super) fn stop_compacting(&self) {
+        *self.compactor.lock() = None;
+    }
+}

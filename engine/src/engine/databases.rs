@@ -1,0 +1,222 @@
+//! The list of databases, and what they all share.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use firesteel_catalog::{Catalog, Error, FIRST_USER_OID, Oid, Result, bail, error};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use super::store::Store;
+use super::{Config, DATABASE, Shared};
+use crate::host::EngineHost;
+use crate::resources::{Resources, blocking, default_memory_limit};
+use crate::storage::FileIndex;
+use crate::write::lookup::KeyIndexes;
+
+/// How long DROP DATABASE waits for connections to end. PostgreSQL waits as long.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+const CLOSING_POLL: Duration = Duration::from_millis(10);
+
+pub struct Databases {
+    entries: Mutex<BTreeMap<String, Entry>>,
+    /// Held while a database is created, dropped or commented on.
+    changing: tokio::sync::Mutex<()>,
+    next_process_id: AtomicI32,
+    pub(super) files: Arc<FileIndex>,
+    pub(super) key_indexes: Arc<KeyIndexes>,
+    pub(super) resources: Arc<Resources>,
+    /// Absent if databases live in memory only.
+    pub(super) store: Option<Arc<Store>>,
+}
+
+struct Entry {
+    opened: Result<Arc<Shared>>,
+    comment: Option<String>,
+}
+
+/// A database as `pg_database` shows it.
+pub struct Listing {
+    pub oid: Oid,
+    pub name: String,
+    pub is_open: bool,
+    pub comment: Option<String>,
+}
+
+/// Follows from the name, and so needs no record that a restored folder could contradict.
+fn oid_of(name: &str) -> Oid {
+    /// The OID that PostgreSQL gives to the database that it starts with.
+    const FIRST_DATABASE: Oid = 5;
+    if name == DATABASE {
+        return FIRST_DATABASE;
+    }
+    let [a, b, c, d, ..] = <[u8; 32]>::from(Sha256::digest(name));
+    // Some clients read an OID as a signed number.
+    FIRST_USER_OID + Oid::from_be_bytes([a, b, c, d]) % (i32::MAX as Oid - FIRST_USER_OID)
+}
+
+fn missing(name: &str) -> Error {
+    error!(UNDEFINED_DATABASE, "database \"{name}\" does not exist")
+}
+
+/// Starts a database's compactor again, unless the database has closed.
+struct Pause(Weak<Shared>);
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        self.0.upgrade().inspect(Shared::start_compacting);
+    }
+}
+
+impl Databases {
+    pub(super) fn open(config: Config) -> Result<Arc<Self>> {
+        let threads = config
+            .threads
+            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+            .max(1);
+        let memory_limit = config.memory_limit.map_or_else(default_memory_limit, Ok)?;
+        let databases = Arc::new(Self {
+            entries: Mutex::default(),
+            changing: tokio::sync::Mutex::default(),
+            next_process_id: 1.into(),
+            files: Arc::default(),
+            key_indexes: Arc::new(KeyIndexes::new(memory_limit)),
+            resources: Arc::new(Resources::new(memory_limit, threads)?),
+            store: config.data_dir.as_deref().map(Store::open).transpose()?.map(Arc::new),
+        });
+        let names = databases.store.as_ref().map_or(Ok(Vec::new()), |store| store.names())?;
+        names.iter().for_each(|name| databases.load(name));
+        if !databases.contains(DATABASE) {
+            databases.add(DATABASE)?;
+        }
+        if !databases.list().iter().any(|database| database.is_open) {
+            databases.get(DATABASE)?;
+        }
+        Ok(databases)
+    }
+
+    pub fn upgrade(databases: &Weak<Self>) -> Result<Arc<Self>> {
+        databases.upgrade().ok_or_else(|| error!(OBJECT_NOT_IN_STATE, "the engine has stopped"))
+    }
+
+    fn load(self: &Arc<Self>, name: &str) {
+        let opened = Shared::open(name, self)
+            .map_err(|error| error.about(format_args!("could not open database \"{name}\"")))
+            .inspect_err(|error| tracing::error!("{error}"));
+        let comment = self.store.as_ref().and_then(|store| store.comment(name));
+        self.entries.lock().insert(name.to_owned(), Entry { opened, comment });
+    }
+
+    fn add(self: &Arc<Self>, name: &str) -> Result<()> {
+        if let Some(store) = &self.store {
+            let host = Box::new(EngineHost::new(&self.resources)?);
+            store.create(name, |folder: &Path| Catalog::open(Some(folder), host).map(drop))?;
+        }
+        self.load(name);
+        self.get(name).map(drop)
+    }
+
+    pub(super) fn new_process_id(&self) -> i32 {
+        self.next_process_id.fetch_add(1, Ordering::Relaxed) & i32::MAX
+    }
+
+    fn contains(&self, name: &str) -> bool {
+        self.entries.lock().contains_key(name)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Result<Arc<Shared>> {
+        self.entries.lock().get(name).ok_or_else(|| missing(name))?.opened.clone()
+    }
+
+    pub fn list(&self) -> Vec<Listing> {
+        let listing = |(name, entry): (&String, &Entry)| Listing {
+            oid: oid_of(name),
+            name: name.clone(),
+            is_open: entry.opened.is_ok(),
+            comment: entry.comment.clone(),
+        };
+        self.entries.lock().iter().map(listing).collect()
+    }
+
+    pub fn named(&self, name: &str) -> Result<Listing> {
+        self.list().into_iter().find(|database| database.name == name).ok_or_else(|| missing(name))
+    }
+
+    /// The size of its folder, or with none, of its rows.
+    pub fn bytes(&self, name: &str) -> Result<u64> {
+        if let Some(store) = &self.store {
+            return Ok(blocking(|| store.bytes(name)));
+        }
+        let snapshot = self.get(name)?.catalog.snapshot();
+        Ok(snapshot.relations().filter_map(|own| own.table()).map(|own| own.rows.bytes()).sum())
+    }
+
+    pub async fn create(self: &Arc<Self>, name: &str) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        if self.contains(name) {
+            bail!(DUPLICATE_DATABASE, "database \"{name}\" already exists");
+        }
+        blocking(|| self.add(name))
+    }
+
+    pub async fn set_comment(&self, name: &str, comment: Option<&str>) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        self.named(name)?;
+        if let Some(store) = &self.store {
+            blocking(|| store.set_comment(name, comment))?;
+        }
+        if let Some(entry) = self.entries.lock().get_mut(name) {
+            entry.comment = comment.map(str::to_owned);
+        }
+        Ok(())
+    }
+
+    /// Gives the folder that is left, if some files could not be told to be ours.
+    pub async fn remove(self: &Arc<Self>, name: &str) -> Result<Option<PathBuf>> {
+        if name == DATABASE {
+            bail!(OBJECT_IN_USE, "cannot drop database \"{name}\", which the server requires");
+        }
+        let _changing = self.changing.lock().await;
+        self.named(name)?;
+        let _pause = self.get(name).ok().map(|database| {
+            database.stop_compacting();
+            Pause(Arc::downgrade(&database))
+        });
+        let deadline = Instant::now() + CLOSING_TIME;
+        while !blocking(|| self.close_if_unused(name)) {
+            if Instant::now() >= deadline {
+                bail!(OBJECT_IN_USE, "database \"{name}\" is being accessed by other users");
+            }
+            tokio::time::sleep(CLOSING_POLL).await;
+        }
+        let Some(store) = &self.store else { return Ok(None) };
+        blocking(|| {
+            store.remove(name).inspect_err(|_| {
+                if store.existing_folder(name).is_ok() {
+                    self.load(name);
+                }
+            })
+        })
+    }
+
+    fn close_if_unused(&self, name: &str) -> bool {
+        let mut entries = self.entries.lock();
+        let Some(Entry { opened: Ok(database), comment }) = entries.remove(name) else {
+            return true;
+        };
+        match Arc::try_unwrap(database) {
+            // Closing writes to the disk, for which logins should not wait.
+            Ok(_last) => {
+                drop(entries);
+                true
+            }
+            Err(database) => {
+                entries.insert(name.to_owned(), Entry { opened: Ok(database), comment });
+                false
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! `system.files` and `system.snapshots`: where rows are stored, and the versions that are kept.
+
+use firesteel_catalog::{DataFile, Part, Relation, RelationKind, Result};
+use itertools::Itertools;
+
+use super::table::{Row, Sources, SystemTable, row};
+use crate::resources::blocking;
+use crate::storage::file_sizes;
+
+pub const TABLES: &[SystemTable] = &[
+    SystemTable {
+        oid: 12_002,
+        name: "files",
+        columns: "table_name text, path text, row_count int8, bytes int8, deleted_rows int8,
+            partition text, bucket int4, is_external bool = f",
+        rows: files,
+    },
+    SystemTable {
+        oid: 12_003,
+        name: "snapshots",
+        columns: "version int8, time timestamptz, changes text",
+        rows: snapshots,
+    },
+];
+
+fn managed_file(table: &Relation, file: &Part<DataFile>) -> Result<Row> {
+    let columns = table.positions(&table.as_table()?.definition.layout.partition_by)?;
+    let mut values = columns.iter().zip(&file.source.partition).map(|(&at, value)| {
+        format!("{}={}", table.columns[at].name, value.as_deref().unwrap_or("NULL"))
+    });
+    Ok(row! {
+        path: file.source.handle.path.display().to_string(),
+        row_count: file.count(),
+        bytes: file.source.bytes,
+        deleted_rows: file.deleted.len(),
+        partition: (!columns.is_empty()).then(|| values.join("/")),
+        bucket: file.source.bucket,
+    })
+}
+
+fn files(Sources { resolver, context, .. }: &Sources) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for (_, relation) in resolver.accessible_relations() {
+        let own: Vec<Row> = match &relation.kind {
+            RelationKind::Table(table) => {
+                table.rows.files.values().map(|file| managed_file(relation, file)).try_collect()?
+            }
+            // Their rows are not counted, which for a text file would mean reading it.
+            RelationKind::Files(source) => {
+                let listed = blocking(|| file_sizes(source)).unwrap_or_else(|error| {
+                    context.notice(format!("table \"{}\" is left out: {error}", relation.name));
+                    Vec::new()
+                });
+                let rows = listed.iter().map(|(path, bytes)| {
+                    row! { path: path.display().to_string(), bytes: bytes, is_external: true }
+                });
+                rows.collect()
+            }
+            _ => continue,
+        };
+        let name = row! { table_name: resolver.relation_name(relation) };
+        rows.extend(own.into_iter().map(|row| row.into_iter().chain(name.clone()).collect()));
+    }
+    Ok(rows)
+}
+
+fn snapshots(Sources { engine, .. }: &Sources) -> Result<Vec<Row>> {
+    let commits = blocking(|| engine.catalog.commits())?.into_iter();
+    Ok(commits
+        .map(|own| row! { version: own.version, time: own.time, changes: own.changes })
+        .collect())
+}
