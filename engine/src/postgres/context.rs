@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use firesteel_catalog::{Oid, Result, Snapshot, SqlState};
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use super::datetime::{TimestampTz, Zone};
 use super::interrupt::Interrupt;
 use super::sequences::Sequences;
 use super::settings::{Scope, Settings};
+use crate::engine::Databases;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -48,6 +49,7 @@ pub struct Context {
     pub identity: Identity,
     pub interrupt: Interrupt,
     pub(crate) sequences: Sequences,
+    databases: Weak<Databases>,
     /// The tables that a SERIALIZABLE transaction has read.
     reads: Mutex<BTreeSet<Oid>>,
     /// The generator that `setseed` has started, if it was called.
@@ -62,7 +64,12 @@ pub struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(identity: Identity, settings: Settings, sequences: Sequences) -> Self {
+    pub(crate) fn new(
+        identity: Identity,
+        settings: Settings,
+        sequences: Sequences,
+        databases: Weak<Databases>,
+    ) -> Self {
         let settings = Arc::new(settings);
         Self {
             identity,
@@ -70,6 +77,7 @@ impl Context {
             seeded: Mutex::default(),
             settings: Mutex::new(SettingsState { current: settings.clone(), lasting: settings }),
             sequences,
+            databases,
             reads: Mutex::default(),
             catalog: Mutex::default(),
             transaction_start: TimestampTz::now().0.into(),
@@ -78,6 +86,10 @@ impl Context {
             clock_reads: 0.into(),
             notices: Mutex::default(),
         }
+    }
+
+    pub(crate) fn databases(&self) -> Result<Arc<Databases>> {
+        Databases::upgrade(&self.databases)
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {

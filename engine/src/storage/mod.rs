@@ -31,8 +31,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use firesteel_catalog::{Column, Error, FileFormat, FileSource, Result, bail};
 use listing::FileVersion;
-pub use listing::{discover, locate};
-use parking_lot::Mutex;
+pub use listing::{discover, file_sizes, locate};
 pub use scan::{
     Batches, Cacheable, FilePartition, Request, Scannable, SomeSplits, Split, fingerprint,
 };
