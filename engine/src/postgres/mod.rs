@@ -5,6 +5,7 @@
 //! | `numeric`, `float`, `datetime`, `json`, `array` | One kind of value: its arithmetic and text form |
 //! | `value` | Moves such values in and out of Arrow arrays |
 //! | `input`, `output` | Whole columns from and to text |
+//! | `binary` | Whole columns from and to their binary form |
 //! | `coercion`, `cast` | Which conversions exist, and their kernels |
 //! | `function`, `aggregate` | The built-in functions |
 //! | `regex` | Regular expressions |
@@ -13,6 +14,7 @@
 
 pub(crate) mod aggregate;
 pub(crate) mod array;
+pub mod binary;
 pub(crate) mod cast;
 pub(crate) mod coercion;
 pub mod context;
@@ -24,6 +26,7 @@ pub mod interrupt;
 pub(crate) mod json;
 pub(crate) mod names;
 pub mod numeric;
+pub(crate) mod objects;
 pub mod output;
 mod regex;
 pub(crate) mod sequences;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use firesteel_catalog::Oid;
+use firesteel_catalog::{Oid, Result};
 use itertools::Itertools;
 
 use super::table::{Row, Sources, SystemTable, row};
@@ -25,7 +25,7 @@ pub const TABLES: &[SystemTable] = &[
     },
 ];
 
-fn entries(Sources { resolver, engine, .. }: &Sources) -> Vec<Row> {
+fn entries(Sources { resolver, engine, .. }: &Sources) -> Result<Vec<Row>> {
     let describe = |(oid, entry): (Oid, Arc<Entry>)| {
         let slots = entry.contents().map(|contents| contents.slots.clone()).unwrap_or_default();
         let held = slots.iter().filter_map(|slot| slot.held()).collect_vec();
@@ -42,11 +42,11 @@ fn entries(Sources { resolver, engine, .. }: &Sources) -> Vec<Row> {
             computed_partitions: entry.computed(),
         })
     };
-    engine.cache.entries().into_iter().filter_map(describe).collect()
+    Ok(engine.cache.entries().into_iter().filter_map(describe).collect())
 }
 
-fn storage(sources: &Sources) -> Vec<Row> {
+fn storage(sources: &Sources) -> Result<Vec<Row>> {
     let cache = &sources.engine.resources.evictor.storage;
     let (column_chunks, hits) = cache.counts();
-    vec![row! { column_chunks: column_chunks, memory_bytes: cache.bytes(), hits: hits }]
+    Ok(vec![row! { column_chunks: column_chunks, memory_bytes: cache.bytes(), hits: hits }])
 }
