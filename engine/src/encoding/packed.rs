@@ -60,8 +60,7 @@ impl Packed {
         fn pack<T: Offset>(values: &[i64], min: i64) -> Box<[T]> {
             values.iter().map(|value| T::truncate(value.wrapping_sub(min) as u64)).collect()
         }
-        let min = values.iter().copied().min().unwrap_or_default();
-        let max = values.iter().copied().max().unwrap_or_default();
+        let (min, max) = if values.is_empty() { (0, 0) } else { crate::exec::bounds(values) };
         let offsets = match max.abs_diff(min).checked_ilog2().unwrap_or(0) {
             0..8 => Offsets::U8(pack(values, min)),
             8..16 => Offsets::U16(pack(values, min)),

@@ -35,6 +35,7 @@ mod series;
 mod shared;
 pub mod short;
 mod sort;
+mod spool;
 
 use std::sync::Arc;
 
@@ -44,6 +45,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 pub use expression::{compile, evaluate_constant};
 use firesteel_catalog::Result;
+pub use fused::bounds;
 pub use layout::{HashFunction, Layout};
 pub use operator::yielding;
 pub use sort::sorted;

@@ -12,9 +12,9 @@
 //!
 //! | Module | Duty |
 //! |---|---|
-//! | `scan`, `aggregate` | The two operators |
+//! | `scan`, `aggregate`, `streamed` | The operators |
 //! | `filter` | A chunk's selection vector |
-//! | `groups`, `hashed`, `accumulators` | The state of map-side aggregation |
+//! | `map_side`, `groups`, `hashed`, `accumulators` | Map-side aggregation |
 //! | `kernels` | The loops, compiled for each instruction set |
 
 mod accumulators;
@@ -26,14 +26,17 @@ mod groups;
 mod hashed;
 mod kernels;
 mod lookup;
+mod map_side;
 mod program;
 mod scan;
 mod specialize;
+mod streamed;
 
 pub use accumulators::groups_accumulator;
 pub use aggregate::FusedAggregateExec;
 pub use kernels::bounds;
 pub use scan::CachedScanExec;
+pub use streamed::MapSideAggregateExec;
 
 /// Rows in a vector. A few registers of this length fit the processor's nearest caches.
 const VECTOR_ROWS: usize = 2048;

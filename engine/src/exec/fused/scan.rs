@@ -95,12 +95,6 @@ impl CachedScanExec {
         self.inline(output)?.downcast_ref::<Column>().map(Column::index)
     }
 
-    /// An estimate of the distinct values of an expression: at most those of its columns together.
-    pub fn distinct_count(&self, output: &PhysicalExprRef) -> Option<f64> {
-        let columns = datafusion::physical_expr::utils::collect_columns(&self.inline(output)?);
-        Some(columns.iter().map(|column| self.table.distinct_count(column.index())).product())
-    }
-
     /// Call this when the scan starts, by when the joins above it have made their filters.
     pub(super) fn filter(&self, conjuncts: Arc<[FormulaId]>) -> Filter {
         Filter::new(conjuncts, self.key_filters.sets(|column| self.scanned[column]))

@@ -13,17 +13,16 @@ mod probe;
 mod table;
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
-use datafusion::common::{DataFusionError, JoinSide, JoinType};
+use datafusion::common::{JoinSide, JoinType};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::metrics::MetricBuilder;
 use firesteel_catalog::Result;
-use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryFutureExt};
 use itertools::Itertools;
 
@@ -31,6 +30,7 @@ use table::Table;
 
 use super::key_filter::KeyFilter;
 use super::operator::{Operator, Run};
+use super::shared::Once;
 use super::{Layout, Plan};
 use crate::error::IntoDataFusion;
 
@@ -59,12 +59,10 @@ impl Join {
     }
 }
 
-type Build = Shared<BoxFuture<'static, Result<Arc<Table>, Arc<DataFusionError>>>>;
-
 #[derive(Clone)]
 pub struct SharedJoinExec {
     join: Arc<Join>,
-    build: Arc<OnceLock<Build>>,
+    build: Arc<Once<Table>>,
 }
 
 impl SharedJoinExec {
@@ -112,17 +110,14 @@ impl Operator for SharedJoinExec {
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let time = MetricBuilder::new(run.metrics).elapsed_compute(run.partition);
-        let build = self.build.get_or_init(|| {
-            let (input, probes) = (run.inputs[0].clone(), self.partitions(run.inputs));
-            let table = Table::build(self.join.clone(), input, probes, context.clone(), time.clone());
-            table.map(|built| built.map(Arc::new).into_datafusion().map_err(Arc::new)).boxed().shared()
-        });
+        let table = Table::build(self.join.clone(), run.inputs[0].clone(), self.partitions(run.inputs), context.clone(), time.clone());
+        let table = self.build.get(table.map(IntoDataFusion::into_datafusion));
         let (input, partition, schema) = (run.inputs[1].clone(), run.partition, run.schema.clone());
         let probe = move |table: Arc<Table>| {
             let is_futile = table.is_empty() && !Join::keeps_unmatched_probe_rows(table.join.kind);
             let batches = (!is_futile).then(|| input.execute(partition, context)).transpose();
             std::future::ready(batches.map(|batches| probe::stream(table, batches, schema, time)))
         };
-        Ok(run.output(build.clone().map_err(DataFusionError::Shared).and_then(probe).try_flatten_stream()))
+        Ok(run.output(table.and_then(probe).try_flatten_stream()))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::common::DFSchema;
+use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Aggregate, Expr};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
@@ -16,11 +16,14 @@ use super::{Planned, Planner, exchange};
 use crate::error::FromDataFusion;
 use crate::exec::Plan;
 use crate::exec::expression::{compile, compile_all, compile_order};
-use crate::exec::fused::{CachedScanExec, FusedAggregateExec};
+use crate::exec::fused::{FusedAggregateExec, MapSideAggregateExec};
+use crate::exec::merge::MergeGroupsExec;
 use crate::exec::operator::Operator;
 
 /// Fewer groups than this are merged by one thread faster than they could be shuffled.
 const MIN_SHUFFLED_GROUPS: f64 = 20_000.0;
+/// For fewer rows, the tuned operators take longer to start than they save.
+const MIN_TUNED_ROWS: f64 = 2000.0;
 /// The share of rows assumed to start a group, without statistics.
 const DEFAULT_GROUP_RATIO: f64 = 0.25;
 
@@ -47,15 +50,6 @@ fn compile_call(call: &Expr, name: &str, logical: &DFSchema, physical: SchemaRef
         .build()
         .sql()?;
     Ok((Arc::new(built), call.params.filter.map(|filter| compile(&filter, logical)).transpose()?))
-}
-
-fn estimate_groups(input: &Planned, keys: &[PhysicalExprRef]) -> f64 {
-    let scan = CachedScanExec::of(&input.plan);
-    let distinct = |key| scan.and_then(|scan| scan.distinct_count(key));
-    match keys.iter().map(distinct).product::<Option<f64>>() {
-        Some(combinations) => combinations.min(input.rows).max(1.0),
-        None => input.rows * DEFAULT_GROUP_RATIO,
-    }
 }
 
 impl Planner<'_> {
@@ -85,16 +79,19 @@ impl Planner<'_> {
             .sql()
         };
         let is_spread = |plan: &Plan| plan.output_partitioning().partition_count() > 1;
-        let groups = estimate_groups(&input, &keys);
+        let counted = |key: &Expr| {
+            let domain = |column: &Column| self.domain(&aggregate.input, &Expr::Column(column.clone()))?.distinct;
+            key.column_refs().into_iter().map(domain).product::<Option<f64>>()
+        };
+        let most: Option<f64> = aggregate.group_expr.iter().map(counted).product();
+        let groups = most.map_or(input.rows * DEFAULT_GROUP_RATIO, |most| most.min(input.rows).max(1.0));
         let partitions =
-            if groups < MIN_SHUFFLED_GROUPS { 1 } else { self.settings.shuffle_partitions };
+            if most.is_some_and(|most| most < MIN_SHUFFLED_GROUPS) { 1 } else { self.settings.shuffle_partitions };
         // An ordered aggregate's partial state is its whole input, so a map-side step gains nothing.
         let is_ordered = calls.iter().any(|call| !call.order_bys().is_empty());
         let scan = self.fusable(&input).filter(|_| !is_ordered);
-        let plan = if scan.is_none() && (is_ordered || exchange::keeps_together(&input.plan, &keys))
-        {
-            let together = exchange::bring_together(input.plan.clone(), keys, partitions)?;
-            step(
+        let is_tuned = self.settings.fast_paths && !is_ordered && (scan.is_some() || input.rows >= MIN_TUNED_ROWS);
+        let plan = if !is_tuned && (is_ordered || exchange::keeps_together(&input.plan, &keys)) { let together = exchange::bring_together(input.plan.clone(), keys, partitions)?; step(
                 if is_spread(&together) {
                     AggregateMode::SinglePartitioned
                 } else {
@@ -109,8 +106,17 @@ impl Planner<'_> {
             let fused = scan.and_then(|scan| {
                 FusedAggregateExec::replacing(&partial, scan, self.executor.resources.threads)
             });
-            let map_side = fused
-                .map_or_else(|| Ok(Arc::new(partial) as Plan), |fused| fused.over(Vec::new()))?;
+            let map_side = match fused {
+                Some(fused) => fused.over(Vec::new())?,
+                None if is_tuned && let Some(own) = MapSideAggregateExec::replacing(&partial, input.rows) => own.over(vec![input.plan.clone()])?,
+                None => Arc::new(partial),
+            };
+            let is_exchanged = !exchange::keeps_together(&map_side, &merged_keys) || !is_spread(&map_side);
+            if is_tuned && is_exchanged && partitions > 1 && !keys.is_empty() {
+                let plain = step(AggregateMode::Final, group_by.as_final(), exchange::gather(map_side.clone()))?;
+                let plan = MergeGroupsExec::replacing(plain, partitions).over(vec![map_side])?;
+                return Ok(Planned { plan, rows: groups, ..input });
+            }
             let together = exchange::bring_together(map_side, merged_keys, partitions)?;
             step(
                 if is_spread(&together) {

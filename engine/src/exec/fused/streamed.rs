@@ -1,0 +1,80 @@
+//! Map-side aggregation of another operator's batches, each taken as a chunk.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::Schema;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::metrics::MetricBuilder;
+use firesteel_catalog::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::formula::Formulas;
+use super::map_side::{MapSide, Recipe};
+use crate::encoding::{Chunk, EncodedColumn, Packed, Rows, Values, integers};
+use crate::error::{DataFusionResult, FromDataFusion, IntoDataFusion};
+use crate::exec::operator::{Operator, Run};
+use crate::exec::{Layout, Plan};
+
+#[derive(Clone)]
+pub struct MapSideAggregateExec {
+    recipe: Arc<Recipe>,
+    layout: Layout,
+    /// An estimate of the input's.
+    rows: usize,
+}
+
+impl MapSideAggregateExec {
+    pub fn replacing(partial: &AggregateExec, rows: f64) -> Option<Self> {
+        let formulas = Formulas::new(partial.input().schema());
+        let recipe = Recipe::new(partial, formulas, |expr| (!is_volatile(expr)).then(|| expr.clone()), |_| true)?;
+        let layout = Layout { keys: Layout::of(&(Arc::new(partial.clone()) as Plan)).keys, ..Layout::default() };
+        Some(Self { recipe: Arc::new(recipe), layout, rows: rows as usize })
+    }
+}
+
+fn as_chunk(batch: &RecordBatch) -> Chunk {
+    let column = |array: &ArrayRef| {
+        let packed = integers::from_array(array).map(|values| Values::Integers(Packed::new(&values)));
+        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+        // Kernels read validity from the start of its buffer.
+        let nulls = nulls.map(|nulls| BooleanBuffer::new(nulls.inner().sliced(), 0, nulls.len()).into());
+        Arc::new(EncodedColumn { values: packed.unwrap_or_else(|| Values::Plain(array.clone())), nulls, bounds: None })
+    };
+    Chunk { rows: batch.num_rows(), columns: batch.columns().iter().map(column).collect(), live: None }
+}
+
+impl Operator for MapSideAggregateExec {
+    const NAME: &str = "MapSideAggregateExec";
+
+    fn schema(&self, _: &[Plan]) -> Result<Schema> {
+        Ok(self.recipe.schema.as_ref().clone())
+    }
+
+    fn layout(&self, _: &[Plan]) -> Layout {
+        self.layout.clone()
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.recipe.description)
+    }
+
+    fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let mut map_side = MapSide::new(self.recipe.clone(), self.rows, &run, &context)?;
+        let time = MetricBuilder::new(run.metrics).elapsed_compute(run.partition);
+        let input = run.inputs[0].execute(run.partition, context).sql()?;
+        let step = move |batch: DataFusionResult<Option<RecordBatch>>| {
+            let _timer = time.timer();
+            let states = match batch? {
+                Some(batch) => map_side.add(&as_chunk(&batch), Rows::all(batch.num_rows())),
+                None => map_side.flush(),
+            };
+            states.map(|batches| stream::iter(batches).map(Ok)).into_datafusion()
+        };
+        Ok(run.output(input.map_ok(Some).chain(stream::iter([Ok(None)])).map(step).try_flatten()))
+    }
+}
