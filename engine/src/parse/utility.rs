@@ -288,8 +288,6 @@ impl Grammar<'_, '_> {
         Ok((key, self.value()?))
     }
 
-    }
-
     fn explain(&mut self) -> Result<Command> {
         let mut analyze = self.accept_any(&["analyze", "analyse"]);
         if !matches!(self.word_at(1).as_deref(), Some("select" | "with" | "values") | None) {
