@@ -1,17 +1,29 @@
 //! Tests of the real binary, through real clients.
 
 mod cache;
+mod conflicts;
+mod copy;
+mod crashes;
+mod databases;
 mod describe;
 mod differential;
+mod disk;
+mod duckdb;
+mod extremes;
 mod fast_paths;
 mod files;
+mod full_disk;
 mod grammar;
+mod isolation;
 mod limits;
+mod model;
 mod oracle;
 mod protocol;
 mod psql;
 mod queries;
 mod raw;
+mod recovery;
 mod server;
 mod startup;
+mod storage;
 mod values;

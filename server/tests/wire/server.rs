@@ -18,8 +18,15 @@ pub struct Server {
 }
 
 pub fn command(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_firesteel"));
+    command_under(&[], folder)
+}
+
+/// `wrapper` is a program and its arguments, which must `exec` the words that follow them.
+pub fn command_under(wrapper: &[&str], folder: &Path) -> Command {
+    let words = [wrapper, &[env!("CARGO_BIN_EXE_firesteel")]].concat();
+    let mut command = Command::new(words[0]);
     command
+        .args(&words[1..])
         .env_clear()
         .current_dir(folder)
         .env("FIRESTEEL_LISTEN", "127.0.0.1:0")
@@ -36,6 +43,10 @@ impl Server {
     pub fn start_in(folder: TempDir, arguments: &[&str], password: Option<&str>) -> Self {
         let mut command = command(folder.path());
         command.args(arguments).envs(password.map(|password| ("FIRESTEEL_PASSWORD", password)));
+        Self::spawn(command, folder)
+    }
+
+    pub fn spawn(mut command: Command, folder: TempDir) -> Self {
         let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let printed: Vec<String> = BufReader::new(process.stdout.take().unwrap())
             .lines()
@@ -46,6 +57,23 @@ impl Server {
         let port =
             psql_command.split(" -p ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
         Self { process, port, psql_command, folder }
+    }
+
+    /// As `kill -9` does.
+    pub fn kill(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+
+    /// Kills it, and starts another on its folder.
+    pub fn restart(&mut self) {
+        self.kill();
+        let folder = std::mem::replace(&mut self.folder, tempfile::tempdir().unwrap());
+        *self = Self::start_in(folder, &[], Some(PASSWORD));
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -67,9 +95,15 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
+        self.kill();
     }
+}
+
+/// What a server that must not start prints.
+pub fn refusal(folder: &Path, arguments: &[&str]) -> String {
+    let output = command(folder).args(arguments).output().unwrap();
+    assert!(!output.status.success());
+    String::from_utf8(output.stderr).unwrap()
 }
 
 /// Each row with its values joined by `|`, or the error's SQLSTATE and message.

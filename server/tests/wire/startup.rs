@@ -1,18 +1,11 @@
 //! Starting the server, and logging in.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 
 use tokio_postgres::NoTls;
 
 use crate::psql::psql;
-use crate::server::{Server, command};
-
-fn refusal(folder: &Path, arguments: &[&str]) -> String {
-    let output = command(folder).args(arguments).output().unwrap();
-    assert!(!output.status.success());
-    String::from_utf8(output.stderr).unwrap()
-}
+use crate::server::{Server, refusal};
 
 #[tokio::test]
 async fn a_login_needs_the_right_user_password_and_database() {
