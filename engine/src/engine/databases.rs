@@ -86,7 +86,7 @@ impl Databases {
             next_process_id: 1.into(),
             files: Arc::default(),
             key_indexes: Arc::new(KeyIndexes::new(memory_limit)),
-            resources: Arc::new(Resources::new(memory_limit, threads, config.data_dir.as_deref())?),
+            resources: Resources::new(memory_limit, threads, config.data_dir.as_deref())?,
             store,
         });
         let names = databases.store.as_ref().map_or(Ok(Vec::new()), |store| store.names())?;

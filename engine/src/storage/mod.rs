@@ -32,6 +32,7 @@ use arrow::array::ArrayRef;
 use firesteel_catalog::{Column, Error, FileFormat, FileSource, Result, bail};
 use listing::FileVersion;
 pub use listing::{discover, file_sizes, locate};
+use parking_lot::Mutex;
 pub use scan::{
     Batches, Cacheable, FilePartition, Request, Scannable, SomeSplits, Split, fingerprint,
 };
