@@ -23,6 +23,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryRese
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::metrics::{MetricBuilder, Time};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
 use firesteel_catalog::{Error, Result};
@@ -127,7 +128,7 @@ impl Operator for MergeGroupsExec {
             if let States::TooMany(resumed) = states.as_ref() {
                 let Some(resumed) = resumed.lock().take() else { return Ok(stream::empty().boxed()) };
                 let input = Arc::new(CoalescePartitionsExec::new(resumed.over(Vec::new()).into_datafusion()?));
-                return Ok(plain.with_new_children(vec![input])?.execute(0, context)?.boxed());
+                return Ok(replace_children_if_necessary(plain, vec![input])?.execute(0, context)?.boxed());
             }
             let next = move || {
                 let (States::Divided(buckets, _), _timer) = (states.as_ref(), time.timer()) else { return None };
