@@ -18,6 +18,7 @@ use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
 use crate::cache::Evictor;
 use crate::error::{DataFusionResult, FromDataFusion};
+use crate::system::Observations;
 
 /// Plans and expressions recurse as deep as statements nest. Pages that are never touched cost nothing.
 const STACK_BYTES: usize = 256 << 20;
@@ -33,6 +34,7 @@ pub struct Resources {
     pub pool: Arc<dyn MemoryPool>,
     accounts: Arc<Pool>,
     pub evictor: Evictor,
+    pub observations: Observations,
     /// Where cached partitions go on disk.
     pub spill_folder: PathBuf,
     /// That folder, if there is no data folder to have it in.
@@ -81,6 +83,7 @@ impl Resources {
             pool,
             accounts,
             evictor: Evictor::default(),
+            observations: Observations::default(),
             spill_folder,
             _scratch,
             task_context,

@@ -63,6 +63,7 @@ impl Clause {
     }
 }
 
+#[derive(Clone)]
 pub enum Step {
     Compute(Expr, Column),
     /// An aggregate without GROUP BY, which may refer to this block's columns.

@@ -1,30 +1,45 @@
 //! Hints to plan nodes. A hint that cannot be used says why in a notice.
 
-use datafusion::logical_expr::{Expr, LogicalPlan};
-use firesteel_catalog::{Error, Result, bail, error};
+mod observe;
+mod partition;
+
+use datafusion::logical_expr::LogicalPlan;
+use firesteel_catalog::{Result, bail, error};
 use itertools::Itertools;
 use sqlparser::ast::{Expr as Ast, Value};
 
-use super::scope::{Scope, find_column};
-use super::{Binder, Named};
+use super::Binder;
+use super::scope::Scope;
 use crate::parse::hint::Hint;
 use crate::parse::identifier;
-use crate::plan::{Marker, Partitioning};
+use crate::plan::Marker;
+use crate::plan::hint::{self, HintOutcome, JoinMethod};
 use crate::postgres::names::split_identifiers;
-use crate::postgres::settings::MAX_PARTITIONS;
 
-/// Spark's hints that Firesteel cannot honour.
-const UNSUPPORTED: &str = "MERGE SHUFFLE_MERGE MERGEJOIN SHUFFLE_HASH SHUFFLE_REPLICATE_NL REPARTITION_BY_RANGE REBALANCE OBSERVE";
+const OUTPUTS_ONLY: &str = "This hint applies to the rows that its SELECT returns, so the column must be in the select list.";
 
 /// One relation that a join hint names.
 pub struct JoinHint {
-    text: String,
+    hint: hint::JoinHint,
     relation: Vec<String>,
     is_matched: bool,
 }
 
-fn describe(hint: &Hint) -> String {
-    format!("{}({})", hint.name, hint.arguments.iter().join(", "))
+/// The hints that apply to the rows that a SELECT returns.
+#[derive(Default)]
+pub struct OutputHints {
+    pub partitions: Vec<Hint>,
+    pub observations: Vec<Hint>,
+}
+
+fn join_method(name: &str) -> Option<JoinMethod> {
+    Some(match name {
+        "BROADCAST" | "BROADCASTJOIN" | "MAPJOIN" => JoinMethod::Broadcast,
+        "MERGE" | "SHUFFLE_MERGE" | "MERGEJOIN" => JoinMethod::Merge,
+        "SHUFFLE_HASH" => JoinMethod::ShuffleHash,
+        "SHUFFLE_REPLICATE_NL" => JoinMethod::NestedLoop,
+        _ => return None,
+    })
 }
 
 /// A name, written plainly or as a string.
@@ -37,61 +52,46 @@ fn name_in(argument: &Ast, hint: &Hint) -> Result<Vec<String>> {
         }
         _ => None,
     };
-    parts.filter(|parts| !parts.is_empty()).ok_or_else(|| {
-        error!(SYNTAX_ERROR, "hint {} has {argument} where it needs a name", describe(hint))
-    })
-}
-
-/// The count that a partition hint starts with, if it has one.
-fn count_in(hint: &Hint) -> Result<Option<usize>> {
-    let Some(Ok(count)) = hint
-        .arguments
-        .first()
-        .map(|first| first.to_string().parse::<f64>())
-        .filter(|_| !matches!(hint.arguments[0], Ast::Identifier(_)))
-    else {
-        return Ok(None);
-    };
-    if count.fract() != 0.0 || !(1.0..=MAX_PARTITIONS as f64).contains(&count) {
-        bail!(
-            INVALID_PARAMETER_VALUE,
-            "hint {} needs a whole number of partitions from 1 to {MAX_PARTITIONS}",
-            describe(hint)
-        );
-    }
-    Ok(Some(count as usize))
+    parts
+        .filter(|parts| !parts.is_empty())
+        .ok_or_else(|| error!(SYNTAX_ERROR, "hint {hint} has {argument} where it needs a name"))
 }
 
 impl Binder<'_> {
-    /// Keeps the join hints in the block, and gives back the partition hints.
-    pub(super) fn take_hints(&mut self, hints: Vec<Hint>) -> Result<Vec<Hint>> {
-        let mut partition_hints = Vec::new();
+    fn refuse_hint(&mut self, hint: impl ToString, reason: &str) {
+        self.unused_hints.push(HintOutcome::refused(&hint.to_string(), reason, self.context));
+    }
+
+    /// Keeps the join hints in the block, and gives back the others.
+    pub(super) fn take_hints(&mut self, hints: Vec<Hint>) -> Result<OutputHints> {
+        let mut others = OutputHints::default();
         for hint in hints {
             match hint.name.as_str() {
-                "REPARTITION" | "COALESCE" => partition_hints.push(hint),
-                "BROADCAST" | "BROADCASTJOIN" | "MAPJOIN" if hint.arguments.is_empty() => {
-                    bail!(SYNTAX_ERROR, "hint {} needs the name of a relation", hint.name)
+                "REPARTITION" | "REPARTITION_BY_RANGE" | "REBALANCE" | "COALESCE" => {
+                    others.partitions.push(hint)
                 }
-                "BROADCAST" | "BROADCASTJOIN" | "MAPJOIN" => {
-                    for argument in &hint.arguments {
-                        let (text, relation) =
-                            (format!("{}({argument})", hint.name), name_in(argument, &hint)?);
-                        self.block().join_hints.push(JoinHint {
-                            text,
-                            relation,
-                            is_matched: false,
-                        });
-                    }
+                "OBSERVE" => others.observations.push(hint),
+                name if let Some(method) = join_method(name) => {
+                    self.take_join_hint(&hint, method)?
                 }
-                name if UNSUPPORTED.split(' ').contains(&name) => {
-                    return Err(Error::unsupported(format_args!("the hint {name}")));
-                }
-                _ => self
-                    .context
-                    .notice(format!("hint {} was not applied: it is unknown", describe(&hint))),
+                _ => self.refuse_hint(hint, "it is unknown"),
             }
         }
-        Ok(partition_hints)
+        Ok(others)
+    }
+
+    fn take_join_hint(&mut self, hint: &Hint, method: JoinMethod) -> Result<()> {
+        if hint.arguments.is_empty() {
+            bail!(SYNTAX_ERROR, "hint {} needs the name of a relation", hint.name);
+        }
+        for argument in &hint.arguments {
+            self.block().join_hints.push(JoinHint {
+                hint: hint::JoinHint { text: format!("{}({argument})", hint.name), method },
+                relation: name_in(argument, hint)?,
+                is_matched: false,
+            });
+        }
+        Ok(())
     }
 
     /// Marks a FROM item that a join hint names. Names match by their ends: `t` matches `s.t`.
@@ -107,99 +107,24 @@ impl Binder<'_> {
             .chain(range.schema.clone())
             .chain([range.name.clone()])
             .collect_vec();
-        let mut first = None;
-        for hint in
-            self.block().join_hints.iter_mut().filter(|hint| full_name.ends_with(&hint.relation))
+        let mut matched = Vec::new();
+        for own in
+            self.block().join_hints.iter_mut().filter(|own| full_name.ends_with(&own.relation))
         {
-            hint.is_matched = true;
-            first.get_or_insert_with(|| hint.text.clone());
+            own.is_matched = true;
+            matched.push(own.hint.clone());
         }
-        match first {
-            Some(text) => Marker::Broadcast(text).over(plan),
-            None => Ok(plan),
+        let Some(first) = matched.first() else { return Ok(plan) };
+        for other in matched.iter().filter(|other| *other != first) {
+            self.refuse_hint(&other.text, &format!("{} overrides it", first.text));
         }
+        Marker::Join(first.clone()).over(plan)
     }
 
     pub(super) fn report_unmatched_hints(&mut self) {
-        for hint in
-            std::mem::take(&mut self.block().join_hints).iter().filter(|hint| !hint.is_matched)
-        {
-            self.context.notice(format!(
-                "hint {} was not applied: no relation in its FROM clause has that name",
-                hint.text
-            ));
-        }
-    }
-
-    /// The leftmost hint is applied last, and so decides the final partitioning.
-    pub(super) fn apply_partition_hints(
-        &mut self,
-        mut plan: LogicalPlan,
-        outputs: &[Named],
-        hints: Vec<Hint>,
-    ) -> Result<LogicalPlan> {
-        let mut partitionings: Vec<Partitioning> =
-            hints.iter().map(|hint| self.partitioning(hint, outputs)).try_collect()?;
-        if let Some(shuffle) =
-            partitionings.iter().position(|found| matches!(found, Partitioning::Repartition { .. }))
-        {
-            for overridden in &hints[shuffle + 1..] {
-                let (overridden, winner) = (describe(overridden), describe(&hints[shuffle]));
-                self.context
-                    .notice(format!("hint {overridden} was not applied: {winner} overrides it"));
-            }
-            partitionings.truncate(shuffle + 1);
-        }
-        for partitioning in partitionings.into_iter().rev() {
-            plan = Marker::Partition(partitioning).over(plan)?;
-        }
-        Ok(plan)
-    }
-
-    fn partitioning(&mut self, hint: &Hint, outputs: &[Named]) -> Result<Partitioning> {
-        let count = count_in(hint)?;
-        let columns = &hint.arguments[usize::from(count.is_some())..];
-        if hint.name == "COALESCE" {
-            let count = count.filter(|_| columns.is_empty());
-            return count.map(Partitioning::Coalesce).ok_or_else(|| {
-                error!(
-                    SYNTAX_ERROR,
-                    "hint {} needs a number of partitions and nothing else",
-                    describe(hint)
-                )
-            });
-        }
-        let keys = columns
-            .iter()
-            .map(|column| self.partition_column(&name_in(column, hint)?, outputs, hint))
-            .try_collect()?;
-        Ok(Partitioning::Repartition {
-            count: count.unwrap_or(self.context.settings().shuffle_partitions),
-            keys,
-        })
-    }
-
-    /// An output column, by its own name or by that of the input column that it shows.
-    fn partition_column(
-        &mut self,
-        parts: &[String],
-        outputs: &[Named],
-        hint: &Hint,
-    ) -> Result<Expr> {
-        let (name, qualifier) =
-            parts.split_last().ok_or_else(|| Error::internal("an empty name"))?;
-        let scope = &self.block().scope;
-        let input = find_column(
-            scope.range(qualifier)?.map_or(&scope.columns, |range| &range.columns),
-            name,
-        )
-        .ok()
-        .flatten();
-        let by_name = outputs.iter().find(|output| qualifier.is_empty() && output.name == *name);
-        match by_name.or_else(|| outputs.iter().find(|output| input.is_some_and(|input| input.value == output.value))) {
-            Some(output) => self.partition_key(output.value.clone()),
-            None => Err(error!(UNDEFINED_COLUMN, "column \"{}\" in hint {} does not exist", parts.join("."), describe(hint))
-                .with_hint("A partition hint applies to the rows that its SELECT returns, so the column must be in the select list.")),
+        let hints = std::mem::take(&mut self.block().join_hints);
+        for own in hints.iter().filter(|own| !own.is_matched) {
+            self.refuse_hint(&own.hint.text, "no relation in its FROM clause has that name");
         }
     }
 }

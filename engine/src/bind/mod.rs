@@ -64,6 +64,7 @@ use crate::cache::Version;
 use crate::engine::Shared;
 use crate::parse::{MAX_DEPTH, too_deep};
 use crate::plan::build;
+use crate::plan::hint::HintOutcome;
 use crate::postgres::coercion::Coercion;
 use crate::postgres::context::Context;
 use crate::postgres::names::Resolver;
@@ -108,6 +109,8 @@ pub struct Binder<'a> {
     pub needs_values: bool,
     /// The relations that the statement itself names.
     pub references: BTreeMap<Vec<String>, Reference>,
+    /// The hints that did not reach the plan.
+    pub unused_hints: Vec<HintOutcome>,
     /// The views being expanded, outermost first.
     views: Vec<Arc<Relation>>,
     /// What the relations that were bound so far depend on.
@@ -130,6 +133,7 @@ impl<'a> Binder<'a> {
             parameters,
             needs_values: false,
             references: BTreeMap::new(),
+            unused_hints: Vec::new(),
             views: Vec::new(),
             versions: Vec::new(),
             blocks: vec![Block::default()],
@@ -169,7 +173,10 @@ impl<'a> Binder<'a> {
         } else {
             build::project(plan, expressions)?
         };
-        Ok(BoundPlan { plan: self.served_from_caches(plan)?, columns })
+        // Cached views are bound to be compared, and their hints are not this statement's.
+        let (own_hints, plan) = (self.unused_hints.len(), self.served_from_caches(plan)?);
+        self.unused_hints.truncate(own_hints);
+        Ok(BoundPlan { plan, columns })
     }
 
     fn next_serial(&mut self) -> usize {

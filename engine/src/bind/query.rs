@@ -80,7 +80,10 @@ impl Binder<'_> {
 
     pub(super) fn body(&mut self, body: &SetExpr) -> Result<Bound> {
         match body {
-            SetExpr::Select(select) => Ok(self.select(select, &[])?.0),
+            SetExpr::Select(select) => {
+                super::select::refuse_arranged_operand(select)?;
+                Ok(self.select(select, &[])?.0)
+            }
             SetExpr::Query(query) => self.query(query),
             SetExpr::SetOperation { .. } => self.nested(|this| this.set_operation(body)),
             SetExpr::Values(values) => self.values(values),

@@ -19,7 +19,7 @@ use crate::plan::{Table, TableData, build};
 use crate::postgres::coercion::Coercion;
 use crate::postgres::value::collect;
 use crate::resources::blocking;
-use crate::storage::{FileTable, Scannable, fingerprint};
+use crate::storage::{FileTable, Scannable, fingerprint, with_default_options};
 
 /// `bound` is a reading of `relation`. The query sees the columns that `seen` had.
 fn source(
@@ -158,11 +158,9 @@ impl Binder<'_> {
             }
             RelationKind::Files(source) => {
                 let declared = source.has_declared_columns.then_some(&*relation.columns);
-                return self.scan_files(
-                    &relation.name,
-                    qualifier,
-                    self.engine.files.open(source, declared)?,
-                );
+                let source = with_default_options(source.clone(), &self.context.settings());
+                let table = self.engine.files.open(&source, declared)?;
+                return self.scan_files(&relation.name, qualifier, table);
             }
             RelationKind::System => {
                 // These rows are made anew each time, so no cached copy is ever current.

@@ -32,7 +32,7 @@ impl Binder<'_> {
     }
 
     fn select_block(&mut self, select: &Select, order_by: &[OrderByExpr]) -> Result<Bound> {
-        let partition_hints = self.take_hints(parse_hints(&select.optimizer_hints)?)?;
+        let hints = self.take_hints(parse_hints(&select.optimizer_hints)?)?;
         let (plan, scope) = self.from(&select.from)?;
         self.report_unmatched_hints();
         if let Some(name) =
@@ -56,6 +56,7 @@ impl Binder<'_> {
             .iter()
             .map(|item| self.sort_target(&item.expr, &mut targets, visible, "ORDER BY"))
             .try_collect()?;
+        let arrangement = self.arrangement(select, &mut targets, visible)?;
         let distinct_on: Vec<usize> = match &select.distinct {
             Some(Distinct::On(keys)) => keys
                 .iter()
@@ -105,8 +106,9 @@ impl Binder<'_> {
         if !distinct_on.is_empty() {
             plan = self.first_of_each(plan, &targets, &distinct_on, &sorted, &order)?;
         }
+        let plan = self.observe(plan, &targets[..visible], &hints.observations)?;
+        let plan = self.partition(plan, (&targets, visible), &hints.partitions, arrangement)?;
         targets.truncate(visible);
-        let plan = self.apply_partition_hints(plan, &targets, partition_hints)?;
         Ok(Bound { plan, columns: targets, order })
     }
 
@@ -250,6 +252,15 @@ impl Binder<'_> {
     }
 }
 
+/// In Spark, these clauses after a set operation apply to all of it, and not to its last SELECT.
+pub fn refuse_arranged_operand(select: &Select) -> Result<()> {
+    if select.cluster_by.len() + select.distribute_by.len() + select.sort_by.len() == 0 {
+        return Ok(());
+    }
+    Err(Error::unsupported("DISTRIBUTE BY, SORT BY or CLUSTER BY in a set operation")
+        .with_hint("Put the set operation in a subquery, or this SELECT in brackets."))
+}
+
 fn refuse_other_dialects(select: &Select) -> Result<()> {
     let clauses = [
         ("SELECT INTO", select.into.is_some()),
@@ -258,9 +269,6 @@ fn refuse_other_dialects(select: &Select) -> Result<()> {
         ("LATERAL VIEW", !select.lateral_views.is_empty()),
         ("PREWHERE", select.prewhere.is_some()),
         ("CONNECT BY", !select.connect_by.is_empty()),
-        ("CLUSTER BY", !select.cluster_by.is_empty()),
-        ("DISTRIBUTE BY", !select.distribute_by.is_empty()),
-        ("SORT BY", !select.sort_by.is_empty()),
         ("QUALIFY", select.qualify.is_some()),
     ];
     clauses

@@ -145,16 +145,15 @@ impl Binder<'_> {
         }
         let location =
             crate::storage::locate(&location.ok_or_else(|| no_such_function(name, &[]))?)?;
-        let table = self.engine.files.open(
-            &FileSource {
-                location,
-                format,
-                options,
-                has_declared_columns: false,
-                is_for_this_run: true,
-            },
-            None,
-        )?;
+        let source = FileSource {
+            location,
+            format,
+            options,
+            has_declared_columns: false,
+            is_for_this_run: true,
+        };
+        let source = crate::storage::with_default_options(source, &self.context.settings());
+        let table = self.engine.files.open(&source, None)?;
         table.notices().for_each(|notice| self.context.notice(notice));
         let bound = self.scan_files(name, name, table)?;
         Ok((bound.plan, Scope::of_table(name, None, bound.columns).aliased(alias)?))

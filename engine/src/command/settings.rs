@@ -5,7 +5,7 @@ use std::sync::Arc;
 use firesteel_catalog::{Column, Result};
 
 use crate::connection::{Connection, Outcome, Rows, text_columns};
-use crate::postgres::settings::{DEFINITIONS, Scope, proper_name};
+use crate::postgres::settings::{DEFINITIONS, Scope, is_resource_setting, proper_name};
 
 pub fn columns(name: Option<&str>) -> Arc<[Column]> {
     name.map_or_else(
@@ -18,6 +18,9 @@ impl Connection {
     /// With no value, resets.
     pub(super) fn set(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
         let scope = if name.starts_with("transaction_") { Scope::Transaction } else { scope };
+        if value.is_some() && is_resource_setting(name) {
+            self.context.notice(format!("{name} has no effect: it is for a Spark cluster"));
+        }
         self.context.change_settings(scope, |settings| match value {
             Some(value) => settings.set(name, value),
             None => settings.reset(name),

@@ -5,7 +5,7 @@
 //! | `planner` | Logical plan to physical plan, with every exchange placed explicitly |
 //! | `fused` | The tuned path over cached tables |
 //! | `file_scan`, `cache_read`, `series`, `memory_scan` | The other sources |
-//! | `coalesce`, `numbering`, `shared` | What hints and shared subplans need |
+//! | `coalesce`, `numbering`, `ranges`, `observe`, `shared`, `spool` | What hints and shared subplans need |
 //! | `expression`, `logical` | Scalar expressions, and AND and OR that never raise needlessly |
 //! | `layout` | How rows are partitioned and ordered |
 //! | `sort` | Sorts the rows that a write takes in |
@@ -21,13 +21,16 @@ mod layout;
 mod logical;
 mod memory_scan;
 mod numbering;
+mod observe;
 mod operator;
 mod planner;
+mod ranges;
 mod round;
 mod series;
 mod shared;
 pub mod short;
 mod sort;
+mod spool;
 
 use std::sync::Arc;
 
@@ -41,9 +44,9 @@ pub use operator::yielding;
 pub use sort::sorted;
 
 use crate::bind::BoundPlan;
-use crate::cache::Urgency;
+use crate::cache::{Urgency, with_lineages};
 use crate::error::FromDataFusion;
-use crate::plan::inspect::may_stop_early;
+use crate::plan::hint::HintOutcome;
 use crate::postgres::context::Context;
 use crate::resources::Resources;
 
@@ -64,7 +67,12 @@ pub struct Executor {
 impl Executor {
     /// The caches that `plan` reads must be prepared.
     pub fn plan(&self, plan: LogicalPlan) -> Result<Plan> {
-        planner::plan(plan, self)
+        Ok(self.plan_with_hints(plan)?.0)
+    }
+
+    /// Also gives what became of each hint.
+    pub fn plan_with_hints(&self, plan: LogicalPlan) -> Result<(Plan, Vec<HintOutcome>)> {
+        planner::plan(with_lineages(plan)?, self)
     }
 
     /// For rows that are about to be kept anyway.
@@ -72,9 +80,12 @@ impl Executor {
         Self { uses_storage_cache: false, ..self.clone() }
     }
 
+    pub async fn fill_caches(&self, plan: &LogicalPlan) -> Result<()> {
+        self.prepare_caches(plan, Urgency::of(plan)).await
+    }
+
     pub async fn fill_and_plan(&self, bound: BoundPlan) -> Result<Plan> {
-        let urgency = if may_stop_early(&bound.plan) { Urgency::OnUse } else { Urgency::First };
-        self.prepare_caches(&bound.plan, urgency).await?;
+        self.fill_caches(&bound.plan).await?;
         self.plan(bound.plan)
     }
 

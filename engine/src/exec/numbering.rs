@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{Int32Array, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema, SchemaBuilder};
+use arrow::datatypes::{DataType, Field, Schema, SchemaBuilder, SchemaRef};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use firesteel_catalog::Result;
 use futures::StreamExt;
 
-use super::Plan;
 use super::operator::{Operator, Run};
-use crate::error::FromDataFusion;
+use super::{Layout, Plan};
+use crate::error::{DataFusionResult, FromDataFusion};
 
 #[derive(Clone)]
 pub enum Numbers {
@@ -29,13 +29,31 @@ pub struct NumberingExec {
     pub numbers: Numbers,
 }
 
+pub fn numbered_schema(input: &Plan, column: &str) -> Schema {
+    let mut schema = SchemaBuilder::from(input.schema().fields());
+    schema.push(Field::new(column, DataType::Int32, false));
+    schema.finish()
+}
+
+pub fn numbered(
+    batch: RecordBatch,
+    numbers: Int32Array,
+    schema: &SchemaRef,
+) -> DataFusionResult<RecordBatch> {
+    let (_, mut columns, _) = batch.into_parts();
+    columns.push(Arc::new(numbers));
+    Ok(RecordBatch::try_new(schema.clone(), columns)?)
+}
+
 impl Operator for NumberingExec {
     const NAME: &str = "NumberingExec";
 
     fn schema(&self, inputs: &[Plan]) -> Result<Schema> {
-        let mut schema = SchemaBuilder::from(inputs[0].schema().fields());
-        schema.push(Field::new(&self.column, DataType::Int32, false));
-        Ok(schema.finish())
+        Ok(numbered_schema(&inputs[0], &self.column))
+    }
+
+    fn layout(&self, inputs: &[Plan]) -> Layout {
+        Layout::of(&inputs[0])
     }
 
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -49,8 +67,9 @@ impl Operator for NumberingExec {
         let (numbers, partition, schema) =
             (self.numbers.clone(), run.partition, run.schema.clone());
         Ok(run.output(run.inputs[0].execute(partition, context).sql()?.map(move |batch| {
-            let (_, mut columns, rows) = batch?.into_parts();
-            columns.push(Arc::new(match &numbers {
+            let batch = batch?;
+            let rows = batch.num_rows();
+            let numbers = match &numbers {
                 Numbers::Own => Int32Array::from_value(partition as i32, rows),
                 Numbers::Dealt { partitions, dealt } => {
                     let first = dealt.fetch_add(rows, Ordering::Relaxed) % partitions;
@@ -61,8 +80,8 @@ impl Operator for NumberingExec {
                             .collect::<Vec<_>>(),
                     )
                 }
-            }));
-            Ok(RecordBatch::try_new(schema.clone(), columns)?)
+            };
+            numbered(batch, numbers, &schema)
         })))
     }
 }

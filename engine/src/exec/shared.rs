@@ -3,75 +3,64 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
 use datafusion::common::DataFusionError;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::utils::memory::RecordBatchMemoryCounter;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::execute_stream_partitioned;
 use firesteel_catalog::Result;
-use futures::future::{BoxFuture, Shared, try_join_all};
-use futures::{FutureExt, TryFutureExt, TryStreamExt};
+use futures::future::{BoxFuture, Shared};
+use futures::{FutureExt, TryFutureExt};
 
-use super::Plan;
 use super::operator::{Operator, Run};
+use super::spool::Spool;
+use super::{Layout, Plan};
 use crate::error::DataFusionResult;
 
-type Partitions = Arc<Vec<(Vec<RecordBatch>, MemoryReservation)>>;
-type Evaluation = Shared<BoxFuture<'static, Result<Partitions, Arc<DataFusionError>>>>;
+type Evaluation<T> = Shared<BoxFuture<'static, Result<Arc<T>, Arc<DataFusionError>>>>;
+
+/// Work that is done once. Any reader drives it, so one that stops early does not strand the others.
+pub struct Once<T>(OnceLock<Evaluation<T>>);
+
+impl<T> Default for Once<T> {
+    fn default() -> Self {
+        Self(OnceLock::new())
+    }
+}
+
+impl<T: Send + Sync + 'static> Once<T> {
+    pub fn get(
+        &self,
+        work: impl Future<Output = DataFusionResult<T>> + Send + 'static,
+    ) -> BoxFuture<'static, DataFusionResult<Arc<T>>> {
+        let start = || work.map_ok(Arc::new).map_err(Arc::new).boxed().shared();
+        self.0.get_or_init(start).clone().map_err(DataFusionError::Shared).boxed()
+    }
+}
 
 #[derive(Clone)]
 pub struct SharedExec {
     number: usize,
-    /// Any reader drives it, so one that stops early does not strand the others.
-    evaluation: Arc<OnceLock<Evaluation>>,
+    partitions: Arc<Once<Vec<Spool>>>,
 }
 
 impl SharedExec {
     pub fn new(number: usize) -> Self {
-        Self { number, evaluation: Arc::default() }
+        Self { number, partitions: Arc::default() }
     }
-}
-
-async fn collect(input: Plan, context: Arc<TaskContext>) -> DataFusionResult<Partitions> {
-    let tasks =
-        execute_stream_partitioned(input, context.clone())?.into_iter().map(|mut stream| {
-            let memory = MemoryConsumer::new(SharedExec::NAME).register(context.memory_pool());
-            SpawnedTask::spawn(async move {
-                let (mut batches, mut counter) = (Vec::new(), RecordBatchMemoryCounter::new());
-                while let Some(batch) = stream.try_next().await? {
-                    memory.try_grow(counter.count_batch(&batch))?;
-                    batches.push(batch);
-                }
-                Ok((batches, memory))
-            })
-        });
-    let joined = tasks.map(async |task| {
-        task.join().await.map_err(|panic| DataFusionError::ExecutionJoin(Box::new(panic)))?
-    });
-    try_join_all(joined).await.map(Arc::new)
 }
 
 impl Operator for SharedExec {
     const NAME: &str = "SharedExec";
+
+    fn layout(&self, inputs: &[Plan]) -> Layout {
+        Layout::of(&inputs[0])
+    }
 
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "subplan={}", self.number)
     }
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let evaluation = self.evaluation.get_or_init(|| {
-            collect(run.inputs[0].clone(), context).map_err(Arc::new).boxed().shared()
-        });
+        let all = self.partitions.get(Spool::all(run.inputs[0].clone(), context, |_| Ok(())));
         let partition = run.partition;
-        let read = move |all: Partitions| {
-            futures::stream::iter(
-                (0..all[partition].0.len()).map(move |at| Ok(all[partition].0[at].clone())),
-            )
-        };
-        Ok(run.output(
-            evaluation.clone().map_err(DataFusionError::Shared).map_ok(read).try_flatten_stream(),
-        ))
+        Ok(run.output(async move { all.await?[partition].read() }.try_flatten_stream()))
     }
 }

@@ -2,6 +2,7 @@
 //! DataFusion's rules only those that move and drop work are needed.
 
 mod conditions;
+mod filters;
 mod single_use;
 
 use std::sync::{Arc, LazyLock};
@@ -14,7 +15,6 @@ use datafusion::optimizer::eliminate_limit::EliminateLimit;
 use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
-use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
@@ -36,7 +36,7 @@ static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
         Arc::new(EliminateOuterJoin::new()),
         // Before filters, so that a limit stops above the filter that it must count after.
         Arc::new(PushDownLimit::new()),
-        Arc::new(PushDownFilter::new()),
+        Arc::new(filters::MoveFiltersDown),
         // Again, for the conditions that have just reached their joins.
         Arc::new(ExtractEquijoinPredicate::new()),
         Arc::new(SingleDistinctToGroupBy::new()),

@@ -15,10 +15,16 @@ derive_dialect!(
     overrides = {
         is_delimited_identifier_start = matches!(ch, '"' | '`'),
         is_custom_operator_part = "+-*/<>=~!@#%^&|?".contains(_ch),
+        is_table_factor_alias = explicit || may_be_table_alias(kw, parser),
         supports_table_versioning = true,
         parse_prefix = parse_sign(_parser).or_else(|| parse_prefixed(_parser)).or_else(|| parse_values(_parser)),
     }
 );
+
+/// SORT, DISTRIBUTE and CLUSTER are names, unless BY follows.
+fn may_be_table_alias(word: &Keyword, parser: &mut Parser) -> bool {
+    PostgreSqlDialect {}.is_table_alias(word, parser) && !parser.peek_keyword(Keyword::BY)
+}
 
 /// sqlparser would read `-2 ^ 2` as `-(2 ^ 2)`.
 fn parse_sign(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {

@@ -136,10 +136,7 @@ fn with_parser<T>(sql: &str, work: impl FnOnce(&mut Parser, usize) -> Result<T>)
 
 /// Puts a syntax error down to a clause that is valid elsewhere, if the statement has one.
 fn explained(error: Error, tokens: &[TokenWithSpan]) -> Error {
-    const UNPARSED: [[&str; 2]; 8] = [
-        ["SORT", "BY"],
-        ["DISTRIBUTE", "BY"],
-        ["CLUSTER", "BY"],
+    const UNPARSED: [[&str; 2]; 5] = [
         ["LATERAL", "VIEW"],
         ["ROWS", "FROM"],
         ["SEARCH", "DEPTH"],

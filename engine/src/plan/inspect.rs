@@ -54,13 +54,13 @@ pub fn outer_columns(plan: &LogicalPlan) -> Vec<Column> {
 }
 
 /// Whether two evaluations of `plan` may give different rows. Even a sum may: floats round
-/// differently in another order.
+/// differently in another order. Observed rows must not be evaluated twice either.
 pub fn may_vary(plan: &LogicalPlan) -> bool {
     let mut varies = matches!(plan, LogicalPlan::Limit(_) | LogicalPlan::Window(_))
         || matches!(plan, LogicalPlan::Aggregate(aggregate) if !aggregate.aggr_expr.is_empty());
     each_expression(plan, |expr| varies |= expr.is_volatile());
     match (MarkerNode::of(plan), Table::scanned_by(plan).map(|table| &table.data)) {
-        (Some(MarkerNode { marker: Marker::PartitionId(_), .. }), _) => true,
+        (Some(MarkerNode { marker: Marker::PartitionId(_) | Marker::Observe(_), .. }), _) => true,
         (Some(marker), _) => varies || may_vary(&marker.input),
         (_, Some(TableData::Cached(read))) => may_vary(&read.lineage),
         _ => varies || plan.inputs().into_iter().any(may_vary),

@@ -10,21 +10,15 @@ use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use firesteel_catalog::Result;
 
+use super::hint::{JoinHint, Observation, Partitioning};
 use crate::error::{DataFusionResult, FromDataFusion};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd)]
-pub enum Partitioning {
-    /// Exactly this many partitions: by the hash of `keys`, or dealt evenly if there are none.
-    Repartition { count: usize, keys: Vec<Expr> },
-    /// At most this many partitions, with no shuffle.
-    Coalesce(usize),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd)]
 pub enum Marker {
-    /// The nearest join builds from this side and shares what it built. Holds the hint's text.
-    Broadcast(String),
+    /// How the nearest join above is to be done.
+    Join(JoinHint),
     Partition(Partitioning),
+    Observe(Observation),
     /// Adds a column of this name, with the number of each row's partition.
     PartitionId(String),
     /// All nodes with this number read one evaluation of the input.
@@ -92,19 +86,15 @@ impl UserDefinedLogicalNodeCore for MarkerNode {
 
     fn expressions(&self) -> Vec<Expr> {
         match &self.marker {
-            Marker::Partition(Partitioning::Repartition { keys, .. }) => keys.clone(),
+            Marker::Partition(Partitioning { keys: exprs, .. })
+            | Marker::Observe(Observation { calls: exprs, .. }) => exprs.clone(),
             _ => Vec::new(),
         }
     }
 
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
-        match &self.marker {
-            // A filter below would change which partition a row is dealt to.
-            Marker::PartitionId(_) => {
-                self.schema.fields().iter().map(|field| field.name().clone()).collect()
-            }
-            _ => HashSet::new(),
-        }
+        // The optimizer's own rule stops filters where they must stop.
+        HashSet::new()
     }
 
     fn necessary_children_exprs(&self, wanted: &[usize]) -> Option<Vec<Vec<usize>>> {
@@ -123,8 +113,10 @@ impl UserDefinedLogicalNodeCore for MarkerNode {
         mut inputs: Vec<LogicalPlan>,
     ) -> DataFusionResult<Self> {
         let mut marker = self.marker.clone();
-        if let Marker::Partition(Partitioning::Repartition { keys, .. }) = &mut marker {
-            *keys = exprs;
+        if let Marker::Partition(Partitioning { keys: own, .. })
+        | Marker::Observe(Observation { calls: own, .. }) = &mut marker
+        {
+            *own = exprs;
         }
         Self::new(marker, inputs.pop().unwrap_or_else(|| self.input.as_ref().clone()))
     }

@@ -4,9 +4,10 @@
 //! can be combined and rearranged without renaming.
 
 pub mod build;
+pub mod hint;
 pub mod inspect;
 mod marker;
 mod table;
 
-pub use marker::{Marker, MarkerNode, Partitioning};
+pub use marker::{Marker, MarkerNode};
 pub use table::{Series, Table, TableData};

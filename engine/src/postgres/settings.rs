@@ -1,10 +1,14 @@
 //! The settings that SET and SHOW reach. A value that would have no effect is refused.
 
+mod spark;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use firesteel_catalog::{Error, Result, bail, error};
+use spark::SparkSettings;
+pub use spark::is_resource_setting;
 
 use super::context::Severity;
 use super::datetime::Zone;
@@ -38,6 +42,7 @@ pub struct Settings {
     pub cache_level: Level,
     pub shuffle_partitions: usize,
     pub max_partition_bytes: u64,
+    pub spark: SparkSettings,
     pub lock_timeout: Option<Duration>,
     pub snapshot_retention: Duration,
     /// Whether a transaction keeps one snapshot, as a SERIALIZABLE one does too.
@@ -111,9 +116,22 @@ pub const DEFINITIONS: &[Definition] = &[
     reported("server_version", SERVER_VERSION, ReadOnly),
     quiet("server_version_num", "160000", ReadOnly),
     reported("session_authorization", "", ReadOnly),
-    quiet("spark.sql.defaultCacheStorageLevel", Level::DEFAULT.name, Free(assign_cache_level)),
-    quiet("spark.sql.files.maxPartitionBytes", "128MB", Free(assign_partition_bytes)),
-    quiet("spark.sql.shuffle.partitions", "1", Free(assign_shuffle_partitions)),
+    quiet(
+        "spark.sql.adaptive.advisoryPartitionSizeInBytes",
+        "64MB",
+        Free(spark::assign_advisory_bytes),
+    ),
+    quiet("spark.sql.autoBroadcastJoinThreshold", "auto", Free(spark::assign_broadcast_threshold)),
+    quiet(
+        "spark.sql.defaultCacheStorageLevel",
+        Level::DEFAULT.name,
+        Free(spark::assign_cache_level),
+    ),
+    quiet("spark.sql.files.maxPartitionBytes", "128MB", Free(spark::assign_partition_bytes)),
+    quiet("spark.sql.files.maxRecordsPerFile", "0", Free(spark::assign_records_per_file)),
+    quiet("spark.sql.parquet.filterPushdown", "true", Free(spark::assign_filter_pushdown)),
+    quiet("spark.sql.parquet.mergeSchema", "false", Free(spark::assign_merge_schema)),
+    quiet("spark.sql.shuffle.partitions", "1", Free(spark::assign_shuffle_partitions)),
     reported("standard_conforming_strings", "on", Fixed(ON)),
     quiet("statement_timeout", "0", Free(assign_timeout)),
     reported("TimeZone", "UTC", Free(assign_zone)),
@@ -139,8 +157,9 @@ fn unrecognized(name: &str) -> Error {
 impl Settings {
     /// What a query's values can depend on. Rows computed under other such settings are stale.
     pub fn affecting_values(&self) -> impl std::hash::Hash + '_ {
-        let is_custom =
-            |name: &str| name.contains('.') && !DEFINITIONS.iter().any(|own| own.name == name);
+        let is_custom = |name: &str| {
+            name.contains('.') && definition(name).is_none() && !is_resource_setting(name)
+        };
         let named = self.shown.iter().filter(|(name, _)| *name == "timezone" || is_custom(name));
         (named.collect::<Vec<_>>(), &self.search_path, self.extra_float_digits.min(1))
     }
@@ -159,6 +178,7 @@ impl Settings {
             cache_level: Level::DEFAULT,
             shuffle_partitions: 0,
             max_partition_bytes: 0,
+            spark: SparkSettings::default(),
             lock_timeout: None,
             snapshot_retention: Duration::ZERO,
             is_repeatable_read: false,
@@ -206,7 +226,7 @@ impl Settings {
                 )
                 .with_hint(cause.message()),
             })?,
-            None if key.starts_with("spark.") => {
+            None if key.starts_with("spark.") && !is_resource_setting(name) => {
                 return Err(Error::unsupported(format_args!("the setting {name}")));
             }
             // As in PostgreSQL, applications may keep values of their own under a prefix.
@@ -318,20 +338,6 @@ fn assign_search_path(settings: &mut Settings, value: &str) -> Result<String> {
     Ok(value.to_owned())
 }
 
-fn assign_partition_bytes(settings: &mut Settings, value: &str) -> Result<String> {
-    let bytes = parse_size::Config::new().with_binary().parse_size(value).ok();
-    settings.max_partition_bytes =
-        bytes.filter(|&bytes| bytes > 0).ok_or_else(|| invalid("a size such as 128MB"))?;
-    Ok(value.to_owned())
-}
-
-fn assign_shuffle_partitions(settings: &mut Settings, value: &str) -> Result<String> {
-    let count = value.parse().ok().filter(|count| (1..=MAX_PARTITIONS).contains(count));
-    settings.shuffle_partitions =
-        count.ok_or_else(|| invalid(&format!("a number from 1 to {MAX_PARTITIONS}")))?;
-    Ok(settings.shuffle_partitions.to_string())
-}
-
 fn assign_timeout(settings: &mut Settings, value: &str) -> Result<String> {
     let (time, shown) = duration(value, i32::MAX.into())?;
     settings.statement_timeout = Some(time).filter(|time| !time.is_zero());
@@ -341,11 +347,6 @@ fn assign_timeout(settings: &mut Settings, value: &str) -> Result<String> {
 fn assign_storage_cache(settings: &mut Settings, value: &str) -> Result<String> {
     settings.storage_cache = parse_bool(value)?;
     Ok(on_or_off(settings.storage_cache))
-}
-
-fn assign_cache_level(settings: &mut Settings, value: &str) -> Result<String> {
-    settings.cache_level = Level::named(value)?;
-    Ok(settings.cache_level.name.to_owned())
 }
 
 fn assign_lock_timeout(settings: &mut Settings, value: &str) -> Result<String> {

@@ -38,11 +38,24 @@ pub use scan::{
 };
 pub use table::{FileTable, column_names};
 
+use crate::postgres::settings::Settings;
+
 /// Memory for the surveys of files.
 const INDEX_BYTES: u64 = 64 << 20;
 
 /// Batches of some of a file's own columns, each with its number of rows.
 pub type RawBatches = Box<dyn Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send>;
+/// The option that lets Parquet files have different columns.
+const MERGE_SCHEMA: &str = "mergeschema";
+
+/// `source`, with the options that settings give defaults for.
+pub fn with_default_options(mut source: FileSource, settings: &Settings) -> FileSource {
+    if source.format == FileFormat::Parquet && settings.spark.merges_schemas {
+        source.options.entry(MERGE_SCHEMA.to_owned()).or_insert_with(|| "true".to_owned());
+    }
+    source
+}
+
 type Options = BTreeMap<String, String>;
 
 /// A part of a file that can be read alone: a row group, or a run of lines.
@@ -105,6 +118,7 @@ impl FileIndex {
     pub fn open(&self, source: &FileSource, declared: Option<&[Column]>) -> Result<FileTable> {
         let known: &[&str] = match source.format {
             FileFormat::Csv => &dialect::OPTIONS,
+            FileFormat::Parquet => &[MERGE_SCHEMA],
             _ => &[],
         };
         if let Some(option) = source.options.keys().find(|option| !known.contains(&option.as_str()))

@@ -79,15 +79,21 @@ pub fn column_names(written: &[String]) -> Vec<String> {
     names
 }
 
-/// The columns that all of `files` have, in types that hold the values of each.
+fn merges_schemas(source: &FileSource) -> Result<bool> {
+    source.options.get(super::MERGE_SCHEMA).map_or(Ok(false), |value| input::parse_bool(value))
+}
+
+/// The columns that all of `files` have, or any if schemas are merged, in types
+/// that hold the values of each.
 fn common_columns(source: &FileSource, files: &[(Arc<Survey>, ListedFile)]) -> Result<Vec<Column>> {
-    let mut columns: Vec<Column> = Vec::new();
+    let (mut columns, merges): (Vec<Column>, _) = (Vec::new(), merges_schemas(source)?);
     for (survey, file) in files.iter().filter(|(survey, _)| !survey.columns.is_empty()) {
         let names = |columns: &[Column]| {
             columns.iter().map(|column| column.name.clone()).sorted().join(", ")
         };
         if !columns.is_empty()
             && source.format != FileFormat::Json
+            && !merges
             && names(&columns) != names(&survey.columns)
         {
             let mismatch = error!(
@@ -126,6 +132,10 @@ fn common_columns(source: &FileSource, files: &[(Arc<Survey>, ListedFile)]) -> R
                 }
             };
         }
+    }
+    for column in columns.iter_mut().filter(|_| merges) {
+        let has = |survey: &Survey| survey.columns.iter().any(|own| own.name == column.name);
+        column.nullable |= !files.iter().all(|(survey, _)| has(survey));
     }
     for name in files
         .iter()
@@ -166,6 +176,7 @@ impl FileTable {
             ),
             None => common_columns(source, &files)?,
         };
+        let merges = merges_schemas(source)?;
         let may_be_by_position = declared.is_some() && source.format == FileFormat::Csv;
         let map = |(survey, listed): (Arc<Survey>, ListedFile)| {
             let in_folder = |column: &Column| {
@@ -210,6 +221,7 @@ impl FileTable {
                     }
                     (None, None)
                         if declared.is_none()
+                            || merges && column.nullable
                             || source.format == FileFormat::Json
                             || survey.pieces.is_empty() =>
                     {

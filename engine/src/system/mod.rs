@@ -8,6 +8,7 @@ mod absent;
 mod cache;
 mod information_schema;
 mod keys;
+mod observations;
 mod relations;
 mod server;
 mod table;
@@ -15,6 +16,7 @@ mod types;
 
 use arrow::array::RecordBatch;
 use firesteel_catalog::{Change, Error, Oid, Relation, Result, Schema, Transaction};
+pub use observations::Observations;
 use table::{Sources, SystemTable};
 
 use crate::engine::Shared;
@@ -39,7 +41,7 @@ const SCHEMAS: &[SystemSchema] = &[
             absent::TABLES,
         ],
     },
-    SystemSchema { oid: 12_000, name: "system", families: &[cache::TABLES] },
+    SystemSchema { oid: 12_000, name: "system", families: &[cache::TABLES, observations::TABLES] },
     SystemSchema {
         oid: 12_500,
         name: "information_schema",

@@ -105,6 +105,7 @@ impl Progress {
             } else {
                 transport.while_connected(rows.next()).await?
             };
+            transport.send_notices(context.take_notices())?;
             let Some(batch) = next else {
                 return Ok(Some(rows.tag.clone().unwrap_or_else(|| format!("SELECT {sent}"))));
             };

@@ -1,7 +1,8 @@
 //! Scan, filter and map-side aggregation as one operator.
 //!
 //! Each output partition is a thread that takes the next unread chunk of the whole table, and
-//! gives the same partial states as DataFusion's partial aggregation would.
+//! gives the same partial states as DataFusion's partial aggregation would. If the table is
+//! partitioned by group keys, each reads its own partition instead, and so needs no exchange.
 
 use std::fmt;
 use std::sync::Arc;
@@ -35,7 +36,7 @@ use crate::encoding::integers::{self, Source};
 use crate::encoding::{Chunk, Partition};
 use crate::error::FromDataFusion;
 use crate::exec::operator::{Operator, Produced, Run, source_stream};
-use crate::exec::{BATCH_ROWS, Plan};
+use crate::exec::{BATCH_ROWS, Layout, Plan};
 
 /// Sorted keys that span less than this are still best served by slots.
 const MIN_RUN_SPAN: u64 = 1 << 10;
@@ -58,7 +59,9 @@ pub struct FusedAggregateExec {
     aggregates: Arc<[Aggregate]>,
     schema: SchemaRef,
     description: String,
-    threads: usize,
+    partitions: usize,
+    /// Has keys if each partition reads only its own chunks.
+    layout: Layout,
     /// Every chunk, as its partition and its number there.
     chunks: Arc<[(Arc<Partition>, usize)]>,
     next_chunk: Arc<AtomicUsize>,
@@ -108,6 +111,8 @@ impl FusedAggregateExec {
         let key_texts =
             partial.group_expr().expr().iter().filter_map(|(expr, _)| scan.inline(expr)).join(", ");
         let chunks: Arc<[_]> = scan.table.chunk_list(None).into();
+        let runs = scan.table.runs.len();
+        let keys_kept = Layout::of(&(Arc::new(partial.clone()) as Plan)).keys.filter(|_| runs > 1);
         Some(Self {
             scan: scan.clone(),
             formulas: Arc::new(formulas),
@@ -116,7 +121,8 @@ impl FusedAggregateExec {
             aggregates: aggregates.into(),
             schema,
             description: format!("keys=[{key_texts}], aggregates=[{}]", calls.format(", ")),
-            threads: threads.min(chunks.len()).max(1),
+            partitions: if keys_kept.is_some() { runs } else { threads.min(chunks.len()).max(1) },
+            layout: Layout { keys: keys_kept, ..Layout::default() },
             chunks,
             next_chunk: Arc::default(),
         })
@@ -131,7 +137,11 @@ impl Operator for FusedAggregateExec {
     }
 
     fn partitions(&self, _: &[Plan]) -> usize {
-        self.threads
+        self.partitions
+    }
+
+    fn layout(&self, _: &[Plan]) -> Layout {
+        self.layout.clone()
     }
 
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -149,10 +159,16 @@ impl Operator for FusedAggregateExec {
             .iter()
             .map(|key| 1 + usize::from(matches!(key, Key::Integer { is_nullable: true, .. })))
             .sum();
+        let (mut plan, mut rows) = (self.clone(), self.scan.table.rows());
+        if self.layout.keys.is_some() {
+            plan.chunks = self.scan.table.chunk_list(Some(run.partition)).into();
+            plan.next_chunk = Arc::default();
+            rows = plan.chunks.iter().map(|(own, number)| own.chunks[*number].rows).sum();
+        }
         let mut worker = Worker {
-            plan: self.clone(),
+            plan,
             evaluator: Evaluator::new(self.formulas.clone()),
-            groups: (width > 0).then(|| Groups::new(width, self.scan.table.rows())),
+            groups: (width > 0).then(|| Groups::new(width, rows)),
             accumulators: Accumulators::new(self.aggregates.clone(), width > 0)?,
             has_rows: false,
             counts: ScanCounts::new(run.metrics, run.partition),

@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Aggregate, Expr};
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
+use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use firesteel_catalog::{Error, Result};
@@ -17,16 +17,20 @@ use crate::error::FromDataFusion;
 use crate::exec::Plan;
 use crate::exec::expression::{compile, compile_all, compile_order};
 use crate::exec::fused::{CachedScanExec, FusedAggregateExec};
+use crate::exec::observe::Call;
 use crate::exec::operator::Operator;
 
-/// Fewer groups than this are merged by one thread faster than they could be shuffled.
-const MIN_SHUFFLED_GROUPS: f64 = 20_000.0;
+/// Fewer partial states than this are merged by one thread faster than they could be shuffled.
+const MIN_SHUFFLED_STATES: f64 = 40_000.0;
 /// The share of rows assumed to start a group, without statistics.
 const DEFAULT_GROUP_RATIO: f64 = 0.25;
 
-type Call = (Arc<AggregateFunctionExpr>, Option<PhysicalExprRef>);
-
-fn compile_call(call: &Expr, name: &str, logical: &DFSchema, physical: SchemaRef) -> Result<Call> {
+pub fn compile_call(
+    call: &Expr,
+    name: &str,
+    logical: &DFSchema,
+    physical: SchemaRef,
+) -> Result<Call> {
     let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
         return Err(Error::internal("expected an aggregate"));
     };
@@ -49,13 +53,10 @@ fn compile_call(call: &Expr, name: &str, logical: &DFSchema, physical: SchemaRef
     Ok((Arc::new(built), call.params.filter.map(|filter| compile(&filter, logical)).transpose()?))
 }
 
-fn estimate_groups(input: &Planned, keys: &[PhysicalExprRef]) -> f64 {
+/// The most groups that there can be, if the keys' distinct values were counted.
+fn most_groups(input: &Planned, keys: &[PhysicalExprRef]) -> Option<f64> {
     let scan = CachedScanExec::of(&input.plan);
-    let distinct = |key| scan.and_then(|scan| scan.distinct_count(key));
-    match keys.iter().map(distinct).product::<Option<f64>>() {
-        Some(combinations) => combinations.min(input.rows).max(1.0),
-        None => input.rows * DEFAULT_GROUP_RATIO,
-    }
+    keys.iter().map(|key| scan?.distinct_count(key)).product()
 }
 
 impl Planner<'_> {
@@ -85,9 +86,13 @@ impl Planner<'_> {
             .sql()
         };
         let is_spread = |plan: &Plan| plan.output_partitioning().partition_count() > 1;
-        let groups = estimate_groups(&input, &keys);
-        let partitions =
-            if groups < MIN_SHUFFLED_GROUPS { 1 } else { self.settings.shuffle_partitions };
+        let most = most_groups(&input, &keys);
+        let groups =
+            most.map_or(input.rows * DEFAULT_GROUP_RATIO, |most| most.min(input.rows).max(1.0));
+        // An estimate of rows may be far too low, so it never leaves the merge to one thread.
+        let map_tasks = input.partitions().max(self.executor.resources.threads) as f64;
+        let is_small = most.is_some_and(|most| most * map_tasks < MIN_SHUFFLED_STATES);
+        let partitions = if is_small { 1 } else { self.settings.shuffle_partitions };
         // An ordered aggregate's partial state is its whole input, so a map-side step gains nothing.
         let is_ordered = calls.iter().any(|call| !call.order_bys().is_empty());
         let scan = self.fusable(&input).filter(|_| !is_ordered);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, ScalarValue, SplitPoint};
+use datafusion::common::{ScalarValue, SplitPoint};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{
     Partitioning, PhysicalExprRef, PhysicalSortExpr, RangePartitioning,
@@ -15,12 +15,13 @@ use firesteel_catalog::Result;
 
 use crate::error::FromDataFusion;
 use crate::exec::Plan;
-use crate::exec::coalesce::CoalesceExec;
-use crate::exec::expression::compile_all;
 use crate::exec::layout::hash_keys;
 use crate::exec::numbering::{NumberingExec, Numbers};
 use crate::exec::operator::Operator;
-use crate::plan;
+use crate::exec::ranges::RangesExec;
+
+/// The column that says where each row is to go.
+const DESTINATION: &str = "partition";
 
 /// One partition.
 pub fn gather(input: Plan) -> Plan {
@@ -35,10 +36,16 @@ pub fn shuffle(input: Plan, keys: Vec<PhysicalExprRef>, partitions: usize) -> Re
     Ok(Arc::new(RepartitionExec::try_new(input, Partitioning::Hash(keys, partitions)).sql()?))
 }
 
+/// Whether two expressions have the same value in each row of `input`.
+pub fn are_equal(input: &Plan, one: &PhysicalExprRef, other: &PhysicalExprRef) -> bool {
+    // DataFusion's own test compares only operands, and so takes `a + b` for `a - b`.
+    let classes = input.equivalence_properties().eq_group();
+    classes.normalize_expr(one.clone()).eq(&classes.normalize_expr(other.clone()))
+}
+
 /// Whether rows with equal `keys` are in one partition already.
 pub fn keeps_together(input: &Plan, keys: &[PhysicalExprRef]) -> bool {
-    let equivalences = input.equivalence_properties().eq_group();
-    let is_key = |own: &PhysicalExprRef| keys.iter().any(|key| equivalences.exprs_equal(own, key));
+    let is_key = |own: &PhysicalExprRef| keys.iter().any(|key| are_equal(input, own, key));
     input.output_partitioning().partition_count() == 1
         || hash_keys(input).is_some_and(|(own, _)| own.iter().all(is_key))
 }
@@ -64,31 +71,36 @@ pub fn select(input: Plan, columns: impl IntoIterator<Item = usize>) -> Result<P
     Ok(Arc::new(ProjectionExec::try_new(columns.into_iter().map(output), input).sql()?))
 }
 
-pub fn as_hinted(input: Plan, hint: &plan::Partitioning, schema: &DFSchema) -> Result<Plan> {
-    match *hint {
-        plan::Partitioning::Coalesce(partitions)
-            if partitions >= input.output_partitioning().partition_count() =>
-        {
-            Ok(input)
-        }
-        plan::Partitioning::Coalesce(partitions) => CoalesceExec { partitions }.over(vec![input]),
-        plan::Partitioning::Repartition { count, ref keys } if keys.is_empty() => {
-            deal(input, count)
-        }
-        plan::Partitioning::Repartition { count, ref keys } => {
-            shuffle(input, compile_all(keys, schema)?, count)
-        }
-    }
+/// DataFusion's round robin deals whole batches, and this deals rows.
+pub fn deal(input: Plan, partitions: usize) -> Result<Plan> {
+    let numbers = Numbers::Dealt { partitions, dealt: Arc::default() };
+    route(NumberingExec { column: DESTINATION.to_owned(), numbers }.over(vec![input])?, partitions)
 }
 
-/// DataFusion's round robin deals whole batches. To deal rows, each is numbered with its
-/// partition, and sent there as a range of one.
-fn deal(input: Plan, partitions: usize) -> Result<Plan> {
-    const COLUMN: &str = "partition";
-    let width = input.schema().fields().len();
-    let numbers = Numbers::Dealt { partitions, dealt: Arc::default() };
-    let numbered = NumberingExec { column: COLUMN.to_owned(), numbers }.over(vec![input])?;
-    let by_number = [PhysicalSortExpr::new_default(Arc::new(Column::new(COLUMN, width)))].into();
+fn ranges(keys: Vec<PhysicalExprRef>, partitions: usize) -> RangesExec {
+    let (column, survey) = (DESTINATION.to_owned(), Arc::default());
+    RangesExec { column, keys, partitions, advisory_bytes: None, splits_keys: false, survey }
+}
+
+pub fn by_range(input: Plan, keys: Vec<PhysicalExprRef>, partitions: usize) -> Result<Plan> {
+    route(ranges(keys, partitions).over(vec![input])?, partitions)
+}
+
+pub fn rebalance(
+    input: Plan,
+    keys: Vec<PhysicalExprRef>,
+    partitions: usize,
+    advisory_bytes: Option<u64>,
+) -> Result<Plan> {
+    let numbering = RangesExec { advisory_bytes, splits_keys: true, ..ranges(keys, partitions) };
+    route(numbering.over(vec![input])?, partitions)
+}
+
+/// Sends each row to the partition that its last column gives, as a range of one.
+fn route(numbered: Plan, partitions: usize) -> Result<Plan> {
+    let width = numbered.schema().fields().len() - 1;
+    let by_number =
+        [PhysicalSortExpr::new_default(Arc::new(Column::new(DESTINATION, width)))].into();
     let splits = (1..partitions as i32)
         .map(|first| SplitPoint::new(vec![ScalarValue::from(first)]))
         .collect();

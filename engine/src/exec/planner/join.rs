@@ -1,51 +1,18 @@
-//! Joins: which side is built, and whether it is shared or both sides are shuffled.
+//! Joins. `strategy` chooses how each is done, `operators` builds it, and `colocation` brings
+//! matching rows into one partition for those that work partition by partition.
 
-use std::sync::Arc;
+mod colocation;
+mod operators;
+mod strategy;
 
-use arrow::datatypes::Schema;
-use datafusion::common::{DFSchema, JoinType, NullEquality};
+use datafusion::common::{JoinType, NullEquality};
 use datafusion::logical_expr::{Expr, Join};
-use datafusion::physical_plan::joins::utils::JoinFilter;
-use datafusion::physical_plan::joins::{
-    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
-};
 use firesteel_catalog::Result;
-use itertools::Itertools;
+use operators::Sides;
+use strategy::{Method, Strategy};
 
-use super::{DEFAULT_SELECTIVITY, Planned, Planner, exchange};
-use crate::error::FromDataFusion;
-use crate::exec::Plan;
-use crate::exec::expression::{all_true, compile_all, compile_conjuncts};
-
-/// One thread builds a shared table. Above this many rows, shuffling lets all threads help.
-const MAX_SHARED_BUILD_ROWS: f64 = 500_000.0;
-
-fn compile_filter(filter: &Expr, join: &Join) -> Result<JoinFilter> {
-    let sides = [join.left.schema(), join.right.schema()];
-    let used = sides.map(|side| {
-        filter
-            .column_refs()
-            .into_iter()
-            .filter_map(|column| side.maybe_index_of_column(column))
-            .sorted()
-            .collect_vec()
-    });
-    let fields = sides
-        .iter()
-        .zip(&used)
-        .flat_map(|(side, used)| used.iter().map(|&index| side.qualified_field(index)));
-    let fields = fields.map(|(qualifier, field)| {
-        (qualifier.cloned(), Arc::new(field.as_ref().clone().with_nullable(true)))
-    });
-    let schema = DFSchema::new_with_metadata(fields.collect(), Default::default()).sql()?;
-    let [left, right] = used;
-    let predicate = all_true(compile_conjuncts(filter, &schema)?);
-    Ok(JoinFilter::new(
-        predicate,
-        JoinFilter::build_column_indices(left, right),
-        Arc::new(Schema::new(schema.fields().clone())),
-    ))
-}
+use super::{DEFAULT_SELECTIVITY, Planned, Planner};
+use crate::plan::build;
 
 /// Takes the smaller side to hold keys that the larger refers to.
 fn estimate(join: &Join, left: &Planned, right: &Planned) -> (f64, f64) {
@@ -65,78 +32,37 @@ fn estimate(join: &Join, left: &Planned, right: &Planned) -> (f64, f64) {
     }
 }
 
+/// The same join, with its keys as plain conditions.
+fn without_keys(join: &Join) -> Join {
+    let equal = match join.null_equality {
+        NullEquality::NullEqualsNothing => Expr::eq,
+        NullEquality::NullEqualsNull => build::not_distinct,
+    };
+    let keys = join.on.iter().cloned().map(|(left, right)| equal(left, right));
+    let filter = Some(build::all(keys.chain(join.filter.clone()).collect()));
+    Join { on: Vec::new(), filter, ..join.clone() }
+}
+
 impl Planner<'_> {
     /// With `columns`, gives only those of the join's columns.
     pub(super) fn join(&mut self, join: &Join, columns: Option<Vec<usize>>) -> Result<Planned> {
-        let (mut build, mut probe) = (self.node(&join.left)?, self.node(&join.right)?);
-        let (rows, kept) = estimate(join, &build, &probe);
-        let mut build_keys = compile_all(join.on.iter().map(|pair| &pair.0), join.left.schema())?;
-        let mut probe_keys = compile_all(join.on.iter().map(|pair| &pair.1), join.right.schema())?;
-        let (mut kind, mut columns) = (join.join_type, columns);
-        let mut filter =
-            join.filter.as_ref().map(|filter| compile_filter(filter, join)).transpose()?;
-
-        let builds_right = match (&build.broadcast, &probe.broadcast) {
-            (Some(_), None) => false,
-            (None, Some(_)) => true,
-            _ => probe.rows < build.rows,
-        };
-        if builds_right {
-            if matches!(kind, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full) {
-                let (left_width, width) =
-                    (join.left.schema().fields().len(), join.schema.fields().len());
-                let moved = |column: usize| (column + width - left_width) % width;
-                columns = Some(
-                    columns
-                        .unwrap_or_else(|| (0..width).collect())
-                        .into_iter()
-                        .map(moved)
-                        .collect(),
-                );
-            }
-            (build, probe, build_keys, probe_keys) = (probe, build, probe_keys, build_keys);
-            (kind, filter) = (kind.swap(), filter.map(|filter| filter.swap()));
+        let (left, right) = (self.node(&join.left)?, self.node(&join.right)?);
+        let (rows, kept) = estimate(join, &left, &right);
+        let mut sides = Sides::new(join, left.plan.clone(), right.plan.clone(), columns)?;
+        let Strategy { method, builds_right } = self.strategy(&sides, [&left, &right]);
+        if method == Method::NestedLoop && !join.on.is_empty() {
+            sides = Sides::new(&without_keys(join), sides.left, sides.right, sides.columns)?;
         }
-        self.drop_broadcast(
-            &mut probe,
-            "the other side of its join is broadcast too, and is smaller",
-        );
-
+        if builds_right {
+            sides = sides.swapped();
+        }
         let partitions = self.settings.shuffle_partitions;
-        let is_shared =
-            build.broadcast.is_some() || build.rows <= MAX_SHARED_BUILD_ROWS || partitions == 1;
-        let plan: Plan = if !join.on.is_empty() {
-            let (mode, build, probe) = match is_shared {
-                true => (PartitionMode::CollectLeft, exchange::gather(build.plan), probe.plan),
-                false => (
-                    PartitionMode::Partitioned,
-                    exchange::shuffle(build.plan, build_keys.clone(), partitions)?,
-                    exchange::shuffle(probe.plan, probe_keys.clone(), partitions)?,
-                ),
-            };
-            let (keys, nulls): (_, NullEquality) =
-                (build_keys.into_iter().zip(probe_keys).collect(), join.null_equality);
-            Arc::new(
-                HashJoinExec::try_new(
-                    build, probe, keys, filter, &kind, columns, mode, nulls, false,
-                )
-                .sql()?,
-            )
-        } else if kind == JoinType::Inner && filter.is_none() {
-            let product = Arc::new(CrossJoinExec::new(exchange::gather(build.plan), probe.plan));
-            if let Some(columns) = columns { exchange::select(product, columns)? } else { product }
-        } else {
-            Arc::new(
-                NestedLoopJoinExec::try_new(
-                    exchange::gather(build.plan),
-                    probe.plan,
-                    filter,
-                    &kind,
-                    columns,
-                )
-                .sql()?,
-            )
-        };
-        Ok(Planned { plan, rows, kept: kept.max(f64::MIN_POSITIVE), broadcast: None })
+        let plan = match method {
+            Method::SharedHash => sides.shared_hash_join(),
+            Method::PartitionedHash => sides.colocated(partitions)?.partitioned_hash_join(),
+            Method::SortMerge => sides.colocated(partitions)?.sort_merge_join(),
+            Method::NestedLoop => sides.nested_loop_join(),
+        }?;
+        Ok(Planned { plan, rows, kept: kept.max(f64::MIN_POSITIVE), hint: None })
     }
 }

@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod exchange;
+mod hints;
 mod join;
 mod order;
 mod scan;
@@ -31,12 +32,14 @@ use super::expression::{all_true, compile_all, compile_conjuncts};
 use super::file_scan::FileScanExec;
 use super::fused::CachedScanExec;
 use super::numbering::{NumberingExec, Numbers};
+use super::observe::Observer;
 use super::operator::Operator;
 use super::round::RoundExec;
 use super::shared::SharedExec;
 use super::{Executor, Plan};
 use crate::error::FromDataFusion;
 use crate::optimize::{inline_single_uses, optimize};
+use crate::plan::hint::{HintOutcome, JoinHint};
 use crate::plan::inspect::walk_plan;
 use crate::plan::{Marker, MarkerNode, Table};
 use crate::postgres::settings::Settings;
@@ -45,6 +48,8 @@ use crate::postgres::settings::Settings;
 const DEFAULT_SELECTIVITY: f64 = 0.25;
 /// The rows assumed for each list that is expanded.
 const DEFAULT_LIST_LENGTH: f64 = 10.0;
+/// The size assumed for a value of text, or of another type whose width varies.
+const DEFAULT_VALUE_BYTES: usize = 48;
 
 #[derive(Clone)]
 struct Planned {
@@ -53,17 +58,24 @@ struct Planned {
     rows: f64,
     /// The share of its tables' rows that filters are estimated to have kept.
     kept: f64,
-    /// A BROADCAST hint on its way up to the nearest join.
-    broadcast: Option<String>,
+    /// A hint on its way up to the nearest join.
+    hint: Option<JoinHint>,
 }
 
 impl Planned {
     fn new(plan: Plan, rows: f64) -> Self {
-        Self { plan, rows, kept: 1.0, broadcast: None }
+        Self { plan, rows, kept: 1.0, hint: None }
     }
 
     fn with(self, plan: Plan) -> Self {
         Self { plan, ..self }
+    }
+
+    /// An estimate of the size of its rows in memory.
+    fn bytes(&self) -> f64 {
+        let schema = self.plan.schema();
+        let widths = schema.fields().iter().map(|field| field.data_type().primitive_width());
+        self.rows * widths.map(|width| width.unwrap_or(DEFAULT_VALUE_BYTES)).sum::<usize>() as f64
     }
 
     fn partitions(&self) -> usize {
@@ -77,29 +89,31 @@ struct Planner<'a> {
     shared: HashMap<usize, Planned>,
     /// The working tables that a round scans more than once.
     reread: HashSet<String>,
+    /// Whether what is being planned runs in each round of a recursive query.
+    is_in_rounds: bool,
+    outcomes: Vec<HintOutcome>,
+    observers: Vec<Arc<Observer>>,
 }
 
-pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<Plan> {
+pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<(Plan, Vec<HintOutcome>)> {
     let mut planner = Planner {
         executor,
         settings: executor.context.settings(),
         shared: HashMap::new(),
         reread: HashSet::new(),
+        is_in_rounds: false,
+        outcomes: Vec::new(),
+        observers: Vec::new(),
     };
-    Ok(planner.optimized(inline_single_uses(logical)?)?.plan)
+    let hints = hints::hints_in(&logical);
+    let plan = planner.optimized(inline_single_uses(logical)?)?.plan;
+    planner.refuse_unused_hints(hints);
+    Ok((planner.reporting(plan)?, planner.outcomes))
 }
 
 impl Planner<'_> {
     fn optimized(&mut self, logical: LogicalPlan) -> Result<Planned> {
-        let mut planned = self.node(&optimize(logical)?)?;
-        self.drop_broadcast(&mut planned, "there is no join above that relation");
-        Ok(planned)
-    }
-
-    fn drop_broadcast(&self, planned: &mut Planned, reason: &str) {
-        if let Some(hint) = planned.broadcast.take() {
-            self.executor.context.notice(format!("hint {hint} was not applied: {reason}"));
-        }
+        self.node(&optimize(logical)?)
     }
 
     /// The scan that `planned` is, if the tuned path may move work into it.
@@ -146,7 +160,10 @@ impl Planner<'_> {
         // Another use of the same CTE may have been optimized differently.
         self.reread.remove(name);
         self.reread.extend(scans.get(1).map(|table| table.name.clone()));
-        let (first, next) = (self.node(&query.static_term)?, self.node(&query.recursive_term)?);
+        let first = self.node(&query.static_term)?;
+        let was_in_rounds = std::mem::replace(&mut self.is_in_rounds, true);
+        let next = self.node(&query.recursive_term)?;
+        self.is_in_rounds = was_in_rounds;
         let (rows, schema) = (first.rows + next.rows, query.schema.inner().clone());
         let [first, mut next] = [first.plan, next.plan].map(exchange::gather);
         if let Some(table) = scans.get(1) {
@@ -158,10 +175,7 @@ impl Planner<'_> {
         Ok(Planned::new(Arc::new(plan.sql()?), rows))
     }
 
-    fn union(&self, mut inputs: Vec<Planned>) -> Result<Planned> {
-        inputs
-            .iter_mut()
-            .for_each(|input| self.drop_broadcast(input, "there is no join above that relation"));
+    fn union(&self, inputs: Vec<Planned>) -> Result<Planned> {
         let rows = inputs.iter().map(|input| input.rows).sum();
         Ok(Planned::new(
             UnionExec::try_new(inputs.into_iter().map(|input| input.plan).collect()).sql()?,
@@ -171,15 +185,9 @@ impl Planner<'_> {
 
     fn marker(&mut self, node: &MarkerNode) -> Result<Planned> {
         match &node.marker {
-            Marker::Broadcast(hint) => {
-                Ok(Planned { broadcast: Some(hint.clone()), ..self.node(&node.input)? })
-            }
-            Marker::Partition(partitioning) => {
-                let input = self.node(&node.input)?;
-                let plan =
-                    exchange::as_hinted(input.plan.clone(), partitioning, node.input.schema())?;
-                Ok(input.with(plan))
-            }
+            Marker::Join(hint) => self.join_hint(hint, &node.input),
+            Marker::Partition(hint) => self.partition(hint, &node.input),
+            Marker::Observe(hint) => self.observe(hint, &node.input),
             Marker::PartitionId(column) => {
                 let input = self.node(&node.input)?;
                 let plan = NumberingExec { column: column.clone(), numbers: Numbers::Own }
@@ -188,7 +196,9 @@ impl Planner<'_> {
             }
             Marker::Shared(number) => {
                 if !self.shared.contains_key(number) {
+                    let was_in_rounds = std::mem::take(&mut self.is_in_rounds);
                     let input = self.optimized(node.input.as_ref().clone())?;
+                    self.is_in_rounds = was_in_rounds;
                     let plan = SharedExec::new(*number).over(vec![input.plan.clone()])?;
                     self.shared.insert(*number, input.with(plan));
                 }
@@ -200,7 +210,9 @@ impl Planner<'_> {
     fn filter(&mut self, filter: &Filter) -> Result<Planned> {
         let mut input = self.node(&filter.input)?;
         let conjuncts = compile_conjuncts(&filter.predicate, filter.input.schema())?;
-        if let Some(files) = FileScanExec::of(&input.plan) {
+        if let Some(files) =
+            FileScanExec::of(&input.plan).filter(|_| self.settings.spark.prunes_files)
+        {
             input.plan =
                 scan::file_scan(files.pruned_by(conjunction(conjuncts.iter().take(32).cloned())))?;
         }

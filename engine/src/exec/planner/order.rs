@@ -21,7 +21,7 @@ use crate::exec::expression::{compile, compile_all, compile_order};
 const MAX_TOP_ROWS: usize = 1 << 20;
 
 /// Sorts each partition, unless it is in that order already.
-fn sort_partitions(input: Plan, order: &LexOrdering, fetch: Option<usize>) -> Result<Plan> {
+pub fn sort_partitions(input: Plan, order: &LexOrdering, fetch: Option<usize>) -> Result<Plan> {
     if input.equivalence_properties().ordering_satisfy(order.clone()).sql()? {
         return Ok(input);
     }

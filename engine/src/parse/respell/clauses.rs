@@ -1,5 +1,5 @@
-//! The clauses that sqlparser lacks: `GROUP BY DISTINCT` and `ALL`, `ROWS FROM`, and an OFFSET
-//! after FETCH.
+//! The clauses that sqlparser lacks: `GROUP BY DISTINCT` and `ALL`, `ROWS FROM`, an OFFSET
+//! after FETCH, and SORT BY and its kin after HAVING.
 
 use sqlparser::ast::{Expr, ObjectName};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -43,6 +43,7 @@ fn onwards(tokens: &[TokenWithSpan]) -> impl Iterator<Item = (usize, &Token)> {
 }
 
 pub fn respell_clauses(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    put_arrangements_first(&mut tokens);
     // Whether each open bracket is past its FROM. Before that, `rows` is a column's name.
     let (mut outer, mut is_in_from) = (Vec::new(), false);
     let mut marks = Vec::new();
@@ -129,11 +130,36 @@ fn put_offset_first(tokens: &mut [TokenWithSpan], offset: usize) {
     let fetch = outermost(backwards(&tokens[..offset]), [Token::RParen, Token::LParen])
         .find(|(_, token)| is_any(token, &["FETCH", "OFFSET", "SELECT"]))
         .and_then(|(position, token)| is_word(token, "FETCH").then_some(position));
-    let count = onwards(&tokens[offset + 1..]).take_while(|(_, token)| !ends_clause(token));
-    let last = count.last().map(|(position, _)| offset + 1 + position);
-    let (Some(fetch), Some(last)) = (fetch, last) else { return };
+    if let Some(fetch) = fetch {
+        move_clause(tokens, offset, fetch);
+    }
+}
+
+/// Spark has DISTRIBUTE BY, SORT BY and CLUSTER BY after HAVING and WINDOW, and sqlparser before.
+fn put_arrangements_first(tokens: &mut [TokenWithSpan]) {
+    let mut at = 0;
+    while at < tokens.len() {
+        if is_any(&tokens[at].token, &["DISTRIBUTE", "SORT", "CLUSTER"])
+            && significant(&tokens[at + 1..]).next().is_some_and(|next| is_word(next.1, "BY"))
+            && let Some((earlier, _)) =
+                outermost(backwards(&tokens[..at]), [Token::RParen, Token::LParen])
+                    .take_while(|(_, token)| !is_any(token, &["SELECT", "BY"]))
+                    .filter(|(_, token)| is_any(token, &["HAVING", "WINDOW"]))
+                    .last()
+        {
+            move_clause(tokens, at, earlier);
+            at = earlier;
+        }
+        at += 1;
+    }
+}
+
+/// Moves the clause that starts at `start` back to `to`.
+fn move_clause(tokens: &mut [TokenWithSpan], start: usize, to: usize) {
+    let rest = onwards(&tokens[start + 1..]).take_while(|(_, token)| !ends_clause(token));
+    let Some(last) = rest.last().map(|(position, _)| start + 1 + position) else { return };
     let end = tokens[last].span.end;
-    tokens[fetch..=last].rotate_left(offset - fetch);
+    tokens[to..=last].rotate_left(start - to);
     // A view's text is cut out up to the end of its last token.
     let moved = backwards(&tokens[..=last]).next().map_or(last, |(position, _)| position);
     tokens[moved].span.end = end;

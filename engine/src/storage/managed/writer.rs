@@ -54,6 +54,7 @@ pub async fn write_files(
         router: Router::new(table.clone(), has_numbers)?,
         folder: table.as_table()?.definition.folder.clone(),
         target_bytes: (!has_numbers).then_some(TARGET_FILE_BYTES),
+        max_records: executor.context.settings().spark.max_records_per_file.unwrap_or(usize::MAX),
         threads: resources.threads,
         budget: resources.memory_limit / BUFFER_SHARE,
         memory: MemoryConsumer::new("writing files").register(&resources.pool),
@@ -93,6 +94,8 @@ impl Buffer {
 #[derive(Default)]
 struct Output {
     waiting: Buffer,
+    /// The rows that it has taken since it last reached the most that a file may have.
+    records: usize,
     file: Option<OpenFile>,
 }
 
@@ -102,6 +105,7 @@ struct Writer {
     catalog: Arc<Catalog>,
     folder: String,
     target_bytes: Option<u64>,
+    max_records: usize,
     threads: usize,
     budget: usize,
     /// Of the rows that are not yet being encoded.
@@ -110,7 +114,8 @@ struct Writer {
     unrouted: Buffer,
     /// One for each route.
     outputs: Vec<Output>,
-    encoding: VecDeque<(usize, SpawnedTask<Result<RowGroup>>)>,
+    /// Each group's route, and whether it is the last of its file.
+    encoding: VecDeque<(usize, bool, SpawnedTask<Result<RowGroup>>)>,
     closing: VecDeque<SpawnedTask<Result<DataFile>>>,
     written: Vec<Arc<DataFile>>,
 }
@@ -150,9 +155,17 @@ impl Writer {
 
     async fn add(&mut self, route: usize, batch: RecordBatch) -> Result<()> {
         self.outputs.resize_with(self.router.routes.len(), Output::default);
-        let waiting = &mut self.outputs[route].waiting;
-        waiting.push(batch, &self.memory)?;
-        if waiting.is_full(self.budget) { self.encode(route).await } else { Ok(()) }
+        let mut start = 0;
+        while start < batch.num_rows() {
+            let Output { waiting, records, .. } = &mut self.outputs[route];
+            let count = (batch.num_rows() - start).min(self.max_records - *records);
+            waiting.push(batch.slice(start, count), &self.memory)?;
+            (start, *records) = (start + count, *records + count);
+            if *records == self.max_records || waiting.is_full(self.budget) {
+                self.encode(route).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn encode(&mut self, route: usize) -> Result<()> {
@@ -165,18 +178,20 @@ impl Writer {
             let _held = memory;
             encoder.encode(&batches)
         });
-        self.encoding.push_back((route, task));
+        let records = &mut self.outputs[route].records;
+        *records %= self.max_records;
+        self.encoding.push_back((route, *records == 0, task));
         self.append_all_but(self.threads).await
     }
 
     async fn append_all_but(&mut self, left: usize) -> Result<()> {
         while self.encoding.len() > left
-            && let Some((route, task)) = self.encoding.pop_front()
+            && let Some((route, is_last, task)) = self.encoding.pop_front()
         {
             let group = joined(task.join().await)?;
             let mut file = self.outputs[route].file.take().map_or_else(|| self.open(route), Ok)?;
             file.append(group)?;
-            match file.is_full(self.target_bytes) {
+            match is_last || file.is_full(self.target_bytes) {
                 true => self.close(file).await?,
                 false => self.outputs[route].file = Some(file),
             }
