@@ -26,6 +26,7 @@ pub(crate) use packed::with_offsets;
 pub use packed::{Offset, Offsets, Packed};
 pub use rows::Rows;
 pub use statistics::ColumnStatistics;
+pub use text::Sieve;
 
 use crate::exec::BATCH_ROWS;
 

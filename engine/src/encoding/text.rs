@@ -1,11 +1,14 @@
 //! Text that does not repeat: end to end behind 32-bit offsets, compressed with FSST if that pays.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringArray, StringViewArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use firesteel_catalog::Result;
 use fsst::{Compressor, CompressorParts, Decompressor};
+use itertools::Itertools;
+use memchr::memmem::Finder;
 
 use super::{Packed, Rows};
 
@@ -71,38 +74,72 @@ impl Text {
             + self.compression.as_ref().map_or(0, |(_, lengths)| lengths.bytes())
     }
 
-    pub fn decode(&self, rows: Rows, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-        let span = |start: usize, end: usize| {
-            &self.bytes[self.offsets[start] as usize..self.offsets[end] as usize]
-        };
-        let mut gathered = Vec::new();
+    fn span(&self, start: usize, end: usize) -> &[u8] {
+        &self.bytes[self.offsets[start] as usize..self.offsets[end] as usize]
+    }
+
+    fn lengths(&self, rows: Rows) -> Vec<usize> {
+        match &self.compression {
+            Some((_, lengths)) => lengths.map(rows, |length| length as usize),
+            None => (0..rows.len()).map(|index| self.span(rows.get(index), rows.get(index) + 1).len()).collect(),
+        }
+    }
+
+    /// The values end to end.
+    fn expand(&self, rows: Rows) -> Cow<'_, [u8]> {
         let stored = match rows {
-            Rows::Range { start, end } => span(start, end),
+            Rows::Range { start, end } => Cow::Borrowed(self.span(start, end)),
             Rows::List(list) => {
-                list.iter().for_each(|&row| {
-                    gathered.extend_from_slice(span(row.into(), usize::from(row) + 1))
-                });
-                &gathered
+                let mut gathered = Vec::new();
+                list.iter().for_each(|&row| gathered.extend_from_slice(self.span(row.into(), usize::from(row) + 1)));
+                Cow::Owned(gathered)
             }
         };
         // Codes do not span values, so all of them can be expanded in one call.
-        let (bytes, lengths) = match &self.compression {
-            Some((parts, lengths)) => {
-                let decompressor = Decompressor::new(&parts.symbols, &parts.lengths);
-                let lengths = lengths.map(rows, |length| length as usize);
-                let mut bytes = decompressor.decompress(stored);
-                bytes.shrink_to_fit();
-                (bytes, lengths)
-            }
-            None => (
-                stored.to_vec(),
-                (0..rows.len())
-                    .map(|index| span(rows.get(index), rows.get(index) + 1).len())
-                    .collect(),
-            ),
-        };
-        let strings =
-            StringArray::try_new(OffsetBuffer::from_lengths(lengths), bytes.into(), nulls)?;
+        match &self.compression {
+            Some((parts, _)) => Decompressor::new(&parts.symbols, &parts.lengths).decompress(&stored).into(),
+            None => stored,
+        }
+    }
+
+    pub fn decode(&self, rows: Rows, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+        let mut bytes = self.expand(rows).into_owned();
+        bytes.shrink_to_fit();
+        let strings = StringArray::try_new(OffsetBuffer::from_lengths(self.lengths(rows)), bytes.into(), nulls)?;
         Ok(Arc::new(StringViewArray::from(&strings)))
+    }
+
+    /// The places in `rows` of the values that pass, and perhaps of some more.
+    pub fn sift(&self, rows: Rows, sieve: &Sieve) -> Vec<usize> {
+        let lengths = self.lengths(rows);
+        let finder = match sieve {
+            Sieve::Length(wanted) => return lengths.iter().positions(|own| own == wanted).collect(),
+            Sieve::Containing(finder) => finder,
+        };
+        // One search runs through all values, so that short ones do not each pay for a start.
+        let (bytes, mut passed, mut end) = (self.expand(rows), Vec::new(), 0);
+        let mut ends = lengths.into_iter().enumerate();
+        while let Some(found) = finder.find(&bytes[end..]).map(|offset| end + offset) {
+            let holder = ends.find(|(_, length)| {
+                end += length;
+                end > found
+            });
+            let Some((index, _)) = holder else { break };
+            passed.push(index);
+        }
+        passed
+    }
+}
+
+/// What a value must have if a test is to need a closer look at it.
+pub enum Sieve {
+    /// In bytes.
+    Length(usize),
+    Containing(Box<Finder<'static>>),
+}
+
+impl Sieve {
+    pub fn containing(part: &str) -> Self {
+        Self::Containing(Box::new(Finder::new(part).into_owned()))
     }
 }

@@ -10,6 +10,7 @@ mod constraints;
 mod dependencies;
 mod indexes;
 mod information_schema;
+mod observations;
 mod relations;
 mod sequences;
 mod server;
@@ -19,6 +20,7 @@ mod types;
 
 use arrow::array::RecordBatch;
 use firesteel_catalog::{Change, Error, Oid, Relation, Result, Schema, Transaction};
+pub use observations::Observations;
 use table::{Sources, SystemTable};
 
 use crate::engine::Shared;
@@ -46,7 +48,7 @@ const SCHEMAS: &[SystemSchema] = &[
             absent::TABLES,
         ],
     },
-    SystemSchema { oid: 12_000, name: "system", families: &[cache::TABLES, storage::TABLES] },
+    SystemSchema { oid: 12_000, name: "system", families: &[cache::TABLES, observations::TABLES, storage::TABLES] },
     SystemSchema {
         oid: 12_500,
         name: "information_schema",

@@ -1,6 +1,10 @@
 //! Tests of the real binary, through real clients.
 
 mod cache;
+mod cache_lineage;
+mod cache_matching;
+mod cache_model;
+mod cache_storage;
 mod conflicts;
 mod copy;
 mod crashes;
@@ -9,11 +13,13 @@ mod describe;
 mod differential;
 mod disk;
 mod duckdb;
+mod examples;
 mod extremes;
 mod fast_paths;
 mod files;
 mod full_disk;
 mod grammar;
+mod hints;
 mod isolation;
 mod limits;
 mod model;

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, UInt32Array};
 use arrow::compute::take;
 use datafusion::physical_plan::aggregates::group_values::GroupValues;
 use firesteel_catalog::{Error, Result};
 
-use super::formula::{FormulaId, Formulas, Shape};
+use super::formula::{FormulaId, Formulas, Shape, Sieved};
 use super::lookup::Lookups;
 use super::program::{Instruction, Program, Register};
 use super::specialize::Specializer;
 use super::{VECTOR_ROWS, kernels};
-use crate::encoding::{Chunk, Rows, integers, with_offsets};
+use crate::encoding::{Chunk, Rows, Values, integers, with_offsets};
 use crate::error::FromDataFusion;
 
 struct Vector {
@@ -164,6 +164,19 @@ impl Evaluator {
         };
         let values = match &formulas[id].shape {
             Shape::Column(column) => decode(column)?,
+            _ if let Some(Sieved { column, sieve, otherwise }) = &formulas[id].sieved
+                && let Values::Text(text) = &chunk.columns[*column].values =>
+            {
+                let passed = text.sift(rows, sieve);
+                let mut truth = BooleanBufferBuilder::new(rows.len());
+                truth.append_n(rows.len(), *otherwise);
+                if !passed.is_empty() {
+                    let own: Vec<u16> = passed.iter().map(|&index| rows.get(index) as u16).collect();
+                    let answers = formulas.evaluate(id, vec![text.decode(Rows::of(&own), None)?], own.len())?;
+                    passed.into_iter().zip(answers.as_boolean().values()).for_each(|(index, holds)| truth.set_bit(index, holds));
+                }
+                Arc::new(BooleanArray::new(truth.finish(), chunk.columns[*column].nulls_at(rows)))
+            }
             _ => match (self.lookups.get(&formulas, id, chunk), &formulas[id].columns[..]) {
                 (Some(lookup), &[column]) if let Some(packed) = chunk.columns[column].packed() => {
                     let mut entries = packed.map(rows, |key| key.abs_diff(lookup.first) as u32);

@@ -84,6 +84,8 @@ impl Filter {
                 (None, None) => tests.programs.push((specializer.program, passes)),
             }
         }
+        let reads_text = |(program, _): &(Program, Register)| program.instructions.iter().any(|own| matches!(own, Instruction::Evaluate(_)));
+        tests.programs.sort_by_key(reads_text);
         for (column, low, high) in bounded {
             let min = chunk.columns[column].packed()?.min;
             tests.ranges.push(Range {

@@ -9,12 +9,13 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, Literal, NotExpr,
+    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
 };
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use firesteel_catalog::{Result, Type};
 use itertools::Itertools;
 
+use crate::encoding::Sieve;
 use crate::error::FromDataFusion;
 use crate::exec::logical::LogicalExpr;
 use crate::postgres::coercion::exact_digits;
@@ -57,12 +58,20 @@ pub enum Shape {
     Opaque,
 }
 
+/// A test of one text column, which gives `otherwise` for each value that the sieve rejects.
+pub struct Sieved {
+    pub column: usize,
+    pub sieve: Sieve,
+    pub otherwise: bool,
+}
+
 pub struct Formula {
     pub shape: Shape,
     pub data_type: DataType,
     /// The table's columns that it reads, ascending.
     pub columns: Vec<usize>,
     pub is_volatile: bool,
+    pub sieved: Option<Sieved>,
     expr: PhysicalExprRef,
     /// The expression over just `columns`, and their schema.
     narrowed: OnceLock<(PhysicalExprRef, SchemaRef)>,
@@ -115,8 +124,7 @@ impl Formulas {
             shape,
             data_type,
             columns,
-            is_volatile,
-            expr: expr.clone(),
+            is_volatile, sieved: sieved(expr), expr: expr.clone(),
             narrowed: OnceLock::new(),
         });
         if !is_volatile {
@@ -227,6 +235,26 @@ impl Formulas {
         let batch = RecordBatch::try_new_with_options(schema.clone(), inputs, &options)?;
         expr.evaluate(&batch).and_then(|value| value.into_array(rows)).sql()
     }
+}
+
+/// Recognises LIKE and equality between a column and constant text.
+fn sieved(expr: &PhysicalExprRef) -> Option<Sieved> {
+    let [text, constant] = expr.children()[..] else { return None };
+    let column = text.downcast_ref::<Column>()?.index();
+    let constant = constant.downcast_ref::<Literal>()?.value().try_as_str()??;
+    let like = || {
+        let longest = constant.split(['%', '_']).max_by_key(|part| part.len())?;
+        (!longest.is_empty() && !constant.contains('\\')).then(|| Sieve::containing(longest))
+    };
+    let (sieve, otherwise) = if let Some(own) = expr.downcast_ref::<LikeExpr>() {
+        (like().filter(|_| !own.case_insensitive())?, own.negated())
+    } else if let Some(own) = expr.downcast_ref::<BinaryExpr>() {
+        let is_equality = matches!(own.op(), Operator::Eq | Operator::NotEq);
+        (is_equality.then_some(Sieve::Length(constant.len()))?, *own.op() == Operator::NotEq)
+    } else {
+        (like().filter(|_| expr.downcast_ref::<ScalarFunctionExpr>().is_some_and(|own| own.name() == "~~"))?, false)
+    };
+    Some(Sieved { column, sieve, otherwise })
 }
 
 fn scale_of(data_type: &DataType) -> Option<i8> {

@@ -42,8 +42,15 @@ impl Specializer<'_> {
         let found = if mark < MAX_INSTRUCTIONS { self.computed(id).filter(fits) } else { None };
         found.or_else(|| {
             self.program.instructions.truncate(mark);
-            self.tabulated(id)
+            self.tabulated(id).or_else(|| self.sieved(id))
         })
+    }
+
+    fn sieved(&mut self, id: FormulaId) -> Option<Operand> {
+        let column = self.formulas[id].sieved.as_ref()?.column;
+        let Values::Text(_) = self.chunk.columns[column].values else { return None };
+        let value = self.program.emit(Instruction::Evaluate(id), 0, 1);
+        Some(Operand { value, is_present: self.column_presence(column) })
     }
 
     /// As [`Self::operand`], but has Arrow evaluate what cannot be compiled. The formula's type

@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Aggregate, Expr};
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
+use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use firesteel_catalog::{Error, Result};
@@ -18,18 +18,22 @@ use crate::exec::Plan;
 use crate::exec::expression::{compile, compile_all, compile_order};
 use crate::exec::fused::{FusedAggregateExec, MapSideAggregateExec};
 use crate::exec::merge::MergeGroupsExec;
+use crate::exec::observe::Call;
 use crate::exec::operator::Operator;
 
-/// Fewer groups than this are merged by one thread faster than they could be shuffled.
-const MIN_SHUFFLED_GROUPS: f64 = 20_000.0;
+/// Fewer partial states than this are merged by one thread faster than they could be shuffled.
+const MIN_SHUFFLED_STATES: f64 = 40_000.0;
 /// For fewer rows, the tuned operators take longer to start than they save.
 const MIN_TUNED_ROWS: f64 = 2000.0;
 /// The share of rows assumed to start a group, without statistics.
 const DEFAULT_GROUP_RATIO: f64 = 0.25;
 
-type Call = (Arc<AggregateFunctionExpr>, Option<PhysicalExprRef>);
-
-fn compile_call(call: &Expr, name: &str, logical: &DFSchema, physical: SchemaRef) -> Result<Call> {
+pub fn compile_call(
+    call: &Expr,
+    name: &str,
+    logical: &DFSchema,
+    physical: SchemaRef,
+) -> Result<Call> {
     let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
         return Err(Error::internal("expected an aggregate"));
     };
@@ -84,9 +88,12 @@ impl Planner<'_> {
             key.column_refs().into_iter().map(domain).product::<Option<f64>>()
         };
         let most: Option<f64> = aggregate.group_expr.iter().map(counted).product();
-        let groups = most.map_or(input.rows * DEFAULT_GROUP_RATIO, |most| most.min(input.rows).max(1.0));
-        let partitions =
-            if most.is_some_and(|most| most < MIN_SHUFFLED_GROUPS) { 1 } else { self.settings.shuffle_partitions };
+        let groups =
+            most.map_or(input.rows * DEFAULT_GROUP_RATIO, |most| most.min(input.rows).max(1.0));
+        // An estimate of rows may be far too low, so it never leaves the merge to one thread.
+        let map_tasks = input.partitions().max(self.executor.resources.threads) as f64;
+        let is_small = most.is_some_and(|most| most * map_tasks < MIN_SHUFFLED_STATES);
+        let partitions = if is_small { 1 } else { self.settings.shuffle_partitions };
         // An ordered aggregate's partial state is its whole input, so a map-side step gains nothing.
         let is_ordered = calls.iter().any(|call| !call.order_bys().is_empty());
         let scan = self.fusable(&input).filter(|_| !is_ordered);

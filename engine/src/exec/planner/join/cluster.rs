@@ -9,10 +9,10 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator};
 use firesteel_catalog::{Error, Result};
 use itertools::Itertools;
 
-use super::join_order::{Graph, MAX_RELATIONS, Set, Tree, is_within, members};
-use super::shared_join::{Key, Pairing, Side, are_hashable};
-use super::sources::Domain;
-use super::{Planned, Planner};
+use super::order::{Graph, MAX_RELATIONS, Set, Tree, is_within, members};
+use super::shared::{Key, Pairing, Side, are_hashable};
+use crate::exec::planner::sources::Domain;
+use crate::exec::planner::{Planned, Planner};
 
 #[derive(Default)]
 pub struct Cluster<'p> {

@@ -1,4 +1,4 @@
-//! Joins that no hint or setting has a say in: on the tuned path, with filters sent to scans.
+//! Joins on the tuned path: one shared table, and filters sent to scans.
 
 use std::sync::Arc;
 
@@ -8,11 +8,11 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan};
 use firesteel_catalog::{Error, Result};
 use itertools::Itertools;
 
-use super::cluster::Cluster;
-use super::join::{compile_filter, nested_loop};
-use super::join_order::{combination_count, key_count};
-use super::sources::Domain;
-use super::{DEFAULT_SELECTIVITY, Planned, Planner};
+
+use super::operators::{Sides, compile_filter};
+use super::order::{combination_count, key_count};
+use crate::exec::planner::sources::Domain;
+use crate::exec::planner::{DEFAULT_SELECTIVITY, Planned, Planner};
 use crate::encoding::integers;
 use crate::error::FromDataFusion;
 use crate::exec::expression::compile;
@@ -52,21 +52,16 @@ pub fn are_hashable(join: &Join) -> bool {
     })
 }
 
+pub fn can_share(join: &Join) -> bool {
+    let names_clash = join.left.schema().columns().iter().any(|own| join.right.schema().has_column(own));
+    !join.on.is_empty() && are_hashable(join) && !names_clash
+}
+
 impl Planner<'_> {
-    /// Gives nothing if `join` must take the plain path. `columns` are the wanted ones of its own.
-    pub(super) fn tuned_join(&mut self, join: &Join, columns: Option<&[usize]>) -> Result<Option<Planned>> {
-        let all = join.schema.columns();
-        let outputs = columns.map_or(all.clone(), |columns| columns.iter().map(|&at| all[at].clone()).collect());
-        if let Some(cluster) = Cluster::of(join) {
-            return self.cluster(&cluster, &outputs).map(Some);
-        }
-        let (left_columns, right) = (join.left.schema().columns(), join.right.schema());
-        if join.on.is_empty() || !are_hashable(join) || left_columns.iter().any(|own| right.has_column(own)) {
-            return Ok(None);
-        }
-        let mut side = |plan: &LogicalPlan| Ok::<_, Error>(Side { planned: self.node(plan)?, schema: plan.schema().clone() });
-        let (left, right) = (side(&join.left)?, side(&join.right)?);
-        let (rows, builds_right) = (self.estimate(join, left.planned.rows, right.planned.rows), right.planned.rows < left.planned.rows);
+    pub(super) fn shared_pair(&self, join: &Join, [left, right]: [Planned; 2], builds_right: bool, outputs: Vec<Column>) -> Result<Planned> {
+        let rows = self.estimate(join, left.rows, right.rows);
+        let left = Side { planned: left, schema: join.left.schema().clone() };
+        let right = Side { planned: right, schema: join.right.schema().clone() };
         let key = |(left, right): &(Expr, Expr)| match builds_right {
             true => Key { build: right.clone(), probe: left.clone(), targets: vec![(&join.left, left.clone())] },
             false => Key { build: left.clone(), probe: right.clone(), targets: vec![(&join.right, right.clone())] },
@@ -80,7 +75,7 @@ impl Planner<'_> {
             rows,
         };
         let (build, probe) = if builds_right { (right, left) } else { (left, right) };
-        Ok(Some(self.shared_join(build, probe, pairing)?.planned))
+        Ok(self.shared_join(build, probe, pairing)?.planned)
     }
 
     fn estimate(&self, join: &Join, left: f64, right: f64) -> f64 {
@@ -118,7 +113,8 @@ impl Planner<'_> {
         let plan = if keys.is_empty() {
             let width = build.schema.fields().len();
             let columns = places.iter().map(|&(side, at)| if side == JoinSide::Left { at } else { width + at });
-            nested_loop(inputs, residual, kind, Some(columns.collect()))?
+            let ([left, right], columns) = (inputs, Some(columns.collect()));
+ Sides { left, right, keys: Vec::new(), filter: residual, kind, nulls: NullEquality::NullEqualsNothing, columns }.nested_loop_join()?
         } else {
             let subscribe = |(position, key): (usize, &Key)| {
                 let filter = KeyFilter::default();

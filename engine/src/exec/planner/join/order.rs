@@ -5,7 +5,7 @@
 
 use itertools::Itertools;
 
-use super::sources::Domain;
+use crate::exec::planner::sources::Domain;
 
 /// A bit for each relation.
 pub type Set = u128;
