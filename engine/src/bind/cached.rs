@@ -8,8 +8,8 @@ use datafusion::logical_expr::LogicalPlan;
 use firesteel_catalog::{Column, Relation, Result};
 
 use super::{Binder, Bound};
-use crate::cache::matching::{Candidate, each_table, serve};
-use crate::cache::{CacheRead, Entry, Form, Version};
+use crate::cache::matching::{Candidate, bases_in, each_table, serve};
+use crate::cache::{CacheRead, Entry, Form, Version, constants_in};
 use crate::plan::{Table, TableData, build};
 use crate::storage::fingerprint;
 
@@ -35,9 +35,7 @@ impl Binder<'_> {
         entry: Arc<Entry>,
     ) -> Result<Arc<CacheRead>> {
         let (first_version, clock_reads) = (self.versions.len(), self.context.clock_reads());
-        if relation.view().is_some() {
-            self.note_definition(self.settings_fingerprint());
-        }
+        let settings = relation.view().map(|_| self.settings_fingerprint());
         let Bound { mut plan, columns, .. } =
             self.read_source(relation, &format!("{}#source", relation.name))?;
         if relation.view().is_some() {
@@ -51,10 +49,14 @@ impl Binder<'_> {
             nullable: field.is_nullable(),
             ..Column::new(&own.name, own.value.ty)
         });
-        let (versions, has_clock) =
-            (self.versions[first_version..].to_vec(), self.context.clock_reads() != clock_reads);
-        let head = self.engine.catalog.snapshot();
-        Ok(Arc::new(CacheRead::new(entry, columns.collect(), plan, versions, has_clock, &head)))
+        let (columns, has_clock) = (columns.collect(), self.context.clock_reads() != clock_reads);
+        if let Some(settings) = settings {
+            // A view that reads the clock keeps the time at which it was filled.
+            self.note_definition((settings, (!has_clock).then(|| constants_in(&plan))));
+        }
+        let (versions, head) =
+            (self.versions[first_version..].to_vec(), self.engine.catalog.snapshot());
+        Ok(Arc::new(CacheRead::new(entry, columns, plan, versions, has_clock, settings, &head)))
     }
 
     fn settings_fingerprint(&self) -> u64 {
@@ -68,7 +70,7 @@ impl Binder<'_> {
         entry: Arc<Entry>,
     ) -> Result<LogicalPlan> {
         let read = self.cache_read(relation, entry)?;
-        read.record_footprint(relation.view().map(|_| self.settings_fingerprint()));
+        read.record_footprint();
         let schema = Column::arrow_schema(&read.columns);
         Table { name: relation.name.clone(), schema, data: TableData::Cached(read) }
             .scan(&relation.name)
@@ -76,7 +78,7 @@ impl Binder<'_> {
 
     /// `plan`, with each part that a cached view or query has taken from there.
     pub(super) fn served_from_caches(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        let (mut scanned, mut candidates) = (None, Vec::new());
+        let (mut scanned, mut bases, mut candidates) = (None, None, Vec::new());
         for (oid, entry) in self.engine.cache.entries() {
             let Some(view) =
                 self.resolver.catalog.relation(oid).filter(|own| own.view().is_some()).cloned()
@@ -92,7 +94,10 @@ impl Binder<'_> {
             let may_match = entry.level.form != Form::Nothing
                 && !footprint.tables.is_empty()
                 && footprint.tables.iter().all(|table| scanned.contains(table))
-                && footprint.settings == Some(self.settings_fingerprint());
+                && footprint.settings == Some(self.settings_fingerprint())
+                && footprint.base.is_some_and(|base| {
+                    bases.get_or_insert_with(|| bases_in(&plan)).contains(&base)
+                });
             if may_match {
                 // Its notices and faults are for those who name it.
                 let read = self.context.clone().silently(|| self.cache_read(&view, entry));

@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -16,7 +16,7 @@ use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
 use datafusion::parquet::arrow::{ArrowWriter, ProjectionMask};
 use datafusion::parquet::basic::{Compression, ZstdLevel};
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
-use firesteel_catalog::{Column, Modifier, Result, Type, bail};
+use firesteel_catalog::{Column, Error, Modifier, Result, Type, bail, error};
 use itertools::Itertools;
 use tempfile::TempPath;
 
@@ -106,10 +106,14 @@ impl Format {
             let (_, values, rows) = batch?.into_parts();
             let loaded =
                 values.iter().zip(&columns).map(|(own, &at)| stored::load(own, self.types[at]));
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
-            Ok(RecordBatch::try_new_with_options(schema.clone(), loaded.try_collect()?, &options)?)
+            batch_of(schema.clone(), loaded.try_collect()?, rows)
         })))
     }
+}
+
+fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
 }
 
 impl Frozen {
@@ -151,6 +155,12 @@ impl Frozen {
 
     /// `columns` must ascend, and `schema` is theirs.
     pub fn read(self: Arc<Self>, columns: Vec<usize>, schema: SchemaRef) -> Batches {
+        if columns.is_empty() {
+            let counts = (0..self.rows).step_by(BATCH_ROWS);
+            return Box::new(counts.map(move |start| {
+                batch_of(schema.clone(), Vec::new(), BATCH_ROWS.min(self.rows - start))
+            }));
+        }
         let mut file = None;
         let blocks = (0..self.blocks.len()).map(move |index| {
             self.format.clone().decode(
@@ -179,6 +189,10 @@ fn ready(folder: &Path) -> Result<&Path> {
     Ok(std::fs::create_dir_all(folder).map(|()| folder)?)
 }
 
+pub fn no_room() -> Error {
+    error!(OUT_OF_MEMORY, "a partition does not fit in memory")
+}
+
 /// Makes a [`Frozen`] from batches.
 pub struct Freezer<'a> {
     frozen: Frozen,
@@ -198,9 +212,7 @@ impl<'a> Freezer<'a> {
     }
 
     pub fn move_to_disk(&mut self) -> Result<()> {
-        let Some(folder) = self.folder else {
-            bail!(OUT_OF_MEMORY, "a partition does not fit in memory")
-        };
+        let folder = self.folder.ok_or_else(no_room)?;
         self.frozen.moved_to(folder).map(|moved| self.frozen = moved)
     }
 
@@ -213,7 +225,8 @@ impl<'a> Freezer<'a> {
 
     fn end_block(&mut self) -> Result<()> {
         let (batches, rows, _) = std::mem::take(&mut self.pending);
-        if rows == 0 {
+        self.frozen.rows += rows;
+        if rows == 0 || self.frozen.format.types.is_empty() {
             return Ok(());
         }
         let bytes = self.frozen.format.encode(&batches)?;
@@ -227,7 +240,6 @@ impl<'a> Freezer<'a> {
             length: bytes.len(),
             checksum: fingerprint(&bytes),
         });
-        self.frozen.rows += rows;
         match &mut self.frozen.place {
             Place::Memory(blocks, _) => blocks.push(bytes.into()),
             Place::File(path) => File::options().append(true).open(path)?.write_all(&bytes)?,

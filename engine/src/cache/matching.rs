@@ -12,7 +12,7 @@ use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use super::CacheRead;
-use super::signature::{Signature, Term, inputs_of};
+use super::signature::{Signature, Term, inputs_of, is_ordered};
 use crate::error::{FromDataFusion, IntoDataFusion};
 use crate::plan::inspect::{each_expression, walk_with_shared};
 use crate::plan::{Marker, MarkerNode, Table, TableData, build};
@@ -36,13 +36,36 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn new(name: &str, read: Arc<CacheRead>) -> Option<Self> {
-        let signature =
-            Signature::of(&unordered(read.lineage.clone()).ok()?).filter(|_| !read.has_clock)?;
+        let signature = signature_of(&read).filter(|_| !read.is_failing())?;
         Some(Self { name: name.to_owned(), read, signature })
+    }
+
+    /// Whether it has done some of the work that `wanted` would do on an entry that `has` less.
+    fn improves_on(&self, has: &Signature, wanted: &Signature) -> bool {
+        let is_in = |all: &[Rc<Term>], term: &Term| {
+            all.iter().any(|own| own.fingerprint == term.fingerprint)
+        };
+        let is_computed = |term: &Rc<Term>| {
+            term.formula.is_some() && is_in(&wanted.columns, term) && !is_in(&has.columns, term)
+        };
+        self.signature.conditions.len() > has.conditions.len()
+            || self.signature.columns.iter().any(is_computed)
     }
 }
 
-/// The same rows, without the outermost steps that only arrange them.
+pub(super) fn signature_of(read: &CacheRead) -> Option<Signature> {
+    Signature::of(&unordered(read.lineage.clone()).ok()?).filter(|_| !read.has_clock)
+}
+
+/// The bases of all parts of `plan`. An entry with another is not worth binding.
+pub fn bases_in(plan: &LogicalPlan) -> HashSet<u64> {
+    let mut matcher = Matcher::default();
+    matcher.sign(plan);
+    matcher.signatures.into_values().flatten().map(|own| own.base).collect()
+}
+
+/// The same rows, without the outermost steps that only arrange them. Those stay if they undo an
+/// order, which a plan that equals the rest would expect.
 fn unordered(plan: LogicalPlan) -> Result<LogicalPlan> {
     match (&plan, MarkerNode::of(&plan)) {
         (LogicalPlan::Projection(own), _) => {
@@ -50,20 +73,21 @@ fn unordered(plan: LogicalPlan) -> Result<LogicalPlan> {
         }
         (LogicalPlan::Sort(Sort { input, fetch: None, .. }), _)
         | (_, Some(MarkerNode { marker: Marker::Partition(_), input, .. })) => {
-            unordered(input.as_ref().clone())
+            let rest = unordered(input.as_ref().clone())?;
+            Ok(if is_ordered(&rest) { plan } else { rest })
         }
         _ => Ok(plan),
     }
 }
 
 pub fn serve(plan: LogicalPlan, candidates: &[Candidate]) -> Result<LogicalPlan> {
-    let mut matcher =
-        Matcher { candidates, signatures: HashMap::new(), shared: HashMap::new(), serial: 0 };
+    let mut matcher = Matcher { candidates, ..Matcher::default() };
     matcher.sign(&plan);
     let all = plan.schema().columns().into_iter().collect();
     matcher.rewrite(&plan, &all)
 }
 
+#[derive(Default)]
 struct Matcher<'a> {
     candidates: &'a [Candidate],
     signatures: HashMap<*const LogicalPlan, Option<Signature>>,
@@ -117,14 +141,15 @@ impl Matcher<'_> {
         node: &LogicalPlan,
         needed: &HashSet<Column>,
     ) -> Result<Option<LogicalPlan>> {
-        let Some(wanted) = self.sign(node).filter(|_| !is_cached_already(node)) else {
-            return Ok(None);
-        };
+        let Some(wanted) = self.sign(node) else { return Ok(None) };
+        let named = named_entry(node).and_then(|scan| self.sign(scan));
         let has = |condition: &Rc<Term>| {
             wanted.conditions.iter().any(|own| own.fingerprint == condition.fingerprint)
         };
         let fitting = self.candidates.iter().filter(|own| {
-            own.signature.base == wanted.base && own.signature.conditions.iter().all(has)
+            own.signature.base == wanted.base
+                && own.signature.conditions.iter().all(has)
+                && named.as_ref().is_none_or(|named| own.improves_on(named, &wanted))
         });
         // The entry with the most conditions has the fewest rows.
         for candidate in
@@ -175,17 +200,12 @@ impl Matcher<'_> {
     }
 }
 
-/// Whether `plan` only filters and computes over a view's entry, which it reached by name.
-fn is_cached_already(plan: &LogicalPlan) -> bool {
-    match (plan, Table::scanned_by(plan)) {
-        (LogicalPlan::Projection(_) | LogicalPlan::Filter(_), _) => {
-            plan.inputs().into_iter().all(is_cached_already)
-        }
-        (_, Some(Table { data: TableData::Cached(read), .. })) => {
-            Table::scanned_by(&read.lineage).is_none()
-        }
-        _ => false,
+/// The scan of an entry, reached by its name, over which `plan` only filters and computes.
+fn named_entry(mut plan: &LogicalPlan) -> Option<&LogicalPlan> {
+    while let LogicalPlan::Projection(_) | LogicalPlan::Filter(_) = plan {
+        plan = plan.inputs().pop()?;
     }
+    matches!(Table::scanned_by(plan)?.data, TableData::Cached(_)).then_some(plan)
 }
 
 /// The columns that `node` uses of its inputs, if `needed` are all that is used of its own.

@@ -9,6 +9,7 @@
 //! | `level` | The storage levels |
 //! | `slot`, `frozen` | One partition: filling it, and its compressed form in memory or on disk |
 //! | `read`, `narrow`, `wide` | A statement's use of an entry, by the kind of its lineage |
+//! | `unserved` | Doing without an entry that has nothing for a statement |
 //! | `matching`, `signature` | Serving the parts of a plan that equal an entry's |
 //! | `storage` | The storage cache |
 //! | `eviction` | Who gives way when memory is short |
@@ -22,6 +23,7 @@ mod read;
 mod signature;
 mod slot;
 mod storage;
+mod unserved;
 mod wide;
 
 use std::collections::BTreeMap;
@@ -33,8 +35,10 @@ use firesteel_catalog::{Oid, Snapshot};
 pub use level::{Form, Level};
 use parking_lot::Mutex;
 pub use read::{CacheRead, Reading, Urgency, Version, reads_in};
+pub use signature::constants_in;
 pub use slot::{Held, Slot};
 pub use storage::StorageCache;
+pub use unserved::with_lineages;
 
 use crate::engine::Shared;
 use crate::exec::Layout;
@@ -46,9 +50,11 @@ pub struct Cache {
 
 pub struct Entry {
     pub level: Level,
-    /// What its lineage read when it was cached.
+    /// What its lineage read when it was last filled.
     footprint: Mutex<Footprint>,
     contents: Mutex<Option<Arc<Contents>>>,
+    /// The sources for which the lineage raises an error, so that no fill is tried for them again.
+    failed: Mutex<Option<Vec<Version>>>,
     /// Held while a lineage is run whole, so that statements that arrive together share one run.
     filling: tokio::sync::Mutex<()>,
     hits: AtomicU64,
@@ -59,7 +65,9 @@ pub struct Entry {
 pub struct Footprint {
     /// The identities of the tables that it scans.
     pub tables: Vec<u64>,
-    /// Of the settings that its values may depend on. Absent if only its name reaches it.
+    /// Of its signature. Absent if only its name reaches it.
+    pub base: Option<u64>,
+    /// Of the settings that its values may depend on. Absent if it is not a view.
     pub settings: Option<u64>,
     pub paths: Vec<std::path::PathBuf>,
 }
@@ -109,6 +117,7 @@ impl Entry {
             level,
             footprint: Mutex::default(),
             contents: Mutex::default(),
+            failed: Mutex::default(),
             filling: tokio::sync::Mutex::default(),
             hits: 0.into(),
             computed: 0.into(),
@@ -126,6 +135,7 @@ impl Entry {
     /// It keeps its level, and fills again on its next use.
     pub fn empty(&self) {
         *self.contents.lock() = None;
+        *self.failed.lock() = None;
     }
 
     /// The number of scans that it has served.

@@ -18,7 +18,7 @@ use super::{CacheRead, Contents, Held, Reading, Slot, Urgency, Version};
 use crate::engine::Shared;
 use crate::error::{FromDataFusion, joined};
 use crate::exec::{Executor, Layout};
-use crate::plan::inspect::may_vary;
+use crate::plan::inspect::{may_fail, may_vary};
 use crate::plan::{Table, TableData};
 use crate::storage::{FilePartition, Scannable, SomeSplits};
 
@@ -130,6 +130,10 @@ pub async fn prepare(
         (contents, sources)
     };
     let mut held = pin(&contents, executor.context.statement_number());
+    // A partition is computed without the statement's filters, which may be what averts an error.
+    if !is_wanted && held.iter().any(Option::is_none) && may_fail(&read.lineage) {
+        return Ok(Reading::Lineage);
+    }
     if matches!(urgency, Urgency::Asked | Urgency::First) {
         let obtain = |index: usize| {
             let (read, executor) = (read.clone(), executor.clone());
@@ -155,7 +159,7 @@ pub async fn prepare(
 
 impl CacheRead {
     /// What `slot` has. If it `fills`, an empty one is filled first, where there is room.
-    pub async fn obtain(
+    async fn obtain(
         &self,
         slot: &Slot,
         source: &FilePartition,
@@ -172,6 +176,18 @@ impl CacheRead {
             }
             None => Ok(None),
         }
+    }
+
+    /// Like [`Self::obtain`], for a statement that is running, and can do without.
+    pub async fn obtain_if_possible(
+        &self,
+        slot: &Slot,
+        source: &FilePartition,
+        executor: &Executor,
+        fills: bool,
+    ) -> Result<Option<Held>> {
+        let obtained = self.obtain(slot, source, executor, fills && !self.is_failing()).await;
+        obtained.or_else(|error| self.excuse(error).map(|()| None))
     }
 
     /// Some columns of the rows that the lineage gives for `source`.

@@ -3,14 +3,15 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::LogicalPlan;
-use firesteel_catalog::{Column, Oid, Result, Snapshot};
+use firesteel_catalog::{Column, Error, Oid, Result, Snapshot, SqlState};
 use itertools::Itertools;
 
 use super::{Contents, Entry, Footprint, Held, narrow, wide};
 use crate::encoding::EncodedTable;
 use crate::exec::Executor;
-use crate::plan::inspect::walk_with_shared;
+use crate::plan::inspect::{may_fail, may_stop_early, walk_with_shared};
 use crate::plan::{Table, TableData};
 use crate::storage::FilePartition;
 
@@ -54,9 +55,12 @@ pub struct CacheRead {
     /// Whether its sources are as they are for a new transaction. If not, what it computes is of
     /// no use to others, and must not displace what is.
     is_current: bool,
+    /// For a view, a fingerprint of the settings that its values may depend on.
+    settings: Option<u64>,
     reading: OnceLock<Reading>,
 }
 
+#[derive(Clone)]
 pub enum Reading {
     /// The entry has nothing for this statement.
     Lineage,
@@ -78,16 +82,18 @@ impl CacheRead {
         lineage: LogicalPlan,
         versions: Vec<Version>,
         has_clock: bool,
+        settings: Option<u64>,
         head: &Snapshot,
     ) -> Self {
         let is_current = versions.iter().all(|version| version.holds_in(head));
-        Self { entry, columns, lineage, versions, has_clock, is_current, reading: OnceLock::new() }
+        let reading = OnceLock::new();
+        Self { entry, columns, lineage, versions, has_clock, is_current, settings, reading }
     }
 
-    /// Notes what the lineage reads. With `settings`, equal plans may be served from the entry too.
-    pub fn record_footprint(&self, settings: Option<u64>) {
-        let mut footprint =
-            Footprint { settings: settings.filter(|_| !self.has_clock), ..Footprint::default() };
+    /// Notes what the lineage reads, by which plans that may equal it are found.
+    pub fn record_footprint(&self) {
+        let base = super::matching::signature_of(self).map(|own| own.base);
+        let mut footprint = Footprint { base, settings: self.settings, ..Footprint::default() };
         super::matching::each_table(&self.lineage, &mut |table| {
             footprint.tables.push(table.identity());
             footprint.paths.extend(table.location().map(Into::into));
@@ -123,6 +129,11 @@ impl CacheRead {
         Some(EncodedTable::new(Column::arrow_schema(&self.columns), partitions))
     }
 
+    /// Whether a fill is known to fail for the sources that this statement sees.
+    pub(super) fn is_failing(&self) -> bool {
+        self.entry.failed.lock().as_ref() == Some(&self.versions)
+    }
+
     pub fn reading(&self) -> &Reading {
         self.reading.get().unwrap_or(&Reading::Lineage)
     }
@@ -132,32 +143,69 @@ impl CacheRead {
     }
 
     async fn prepare(self: &Arc<Self>, executor: &Executor, urgency: Urgency) -> Result<()> {
-        let is_wanted = self.is_current || urgency == Urgency::Asked;
-        let had_any = self
-            .current_contents()
-            .is_some_and(|own| own.slots.iter().any(|slot| slot.held().is_some()));
-        if self.hold_if_resident(executor.context.statement_number()).is_none()
-            && self.reading.get().is_none()
+        if self.hold_if_resident(executor.context.statement_number()).is_some()
+            || self.reading.get().is_some()
         {
-            let reading = match narrow::table_of(self) {
-                Some(table) => narrow::prepare(self, table, executor, urgency, is_wanted).await?,
-                None => {
-                    wide::prepare(self, executor, is_wanted && urgency != Urgency::Never).await?
-                }
-            };
-            if matches!(reading, Reading::Lineage) {
-                Box::pin(executor.prepare_caches(&self.lineage, urgency.for_inputs())).await?;
-            }
-            self.reading.get_or_init(|| reading);
+            return Ok(());
         }
-        if had_any && matches!(urgency, Urgency::First | Urgency::OnUse) {
-            self.count_hit();
+        let reading = match self.start_reading(executor, urgency).await {
+            Ok(reading) => reading,
+            Err(error) if urgency == Urgency::Asked => return Err(error),
+            Err(error) => self.excuse(error).map(|()| Reading::Lineage)?,
+        };
+        if matches!(reading, Reading::Lineage) {
+            Box::pin(executor.prepare_caches(&self.lineage, urgency.for_inputs())).await?;
+        }
+        self.reading.get_or_init(|| reading);
+        Ok(())
+    }
+
+    async fn start_reading(
+        self: &Arc<Self>,
+        executor: &Executor,
+        urgency: Urgency,
+    ) -> Result<Reading> {
+        if urgency == Urgency::Asked {
+            *self.entry.failed.lock() = None;
+            let contents = self.entry.contents();
+            contents.iter().flat_map(|own| &own.slots).for_each(|slot| slot.forget_refusal());
+        } else if self.is_failing() {
+            return Ok(Reading::Lineage);
+        }
+        let is_wanted = self.is_current || urgency == Urgency::Asked;
+        if is_wanted {
+            self.record_footprint();
+        }
+        match narrow::table_of(self) {
+            Some(table) => narrow::prepare(self, table, executor, urgency, is_wanted).await,
+            None => wide::prepare(self, executor, is_wanted && urgency != Urgency::Never).await,
+        }
+    }
+
+    /// Passes over the failure of a fill that the statement did not ask for. The cause may be in a
+    /// row or a column that it does not need, and if not, it will meet that itself.
+    pub(super) fn excuse(&self, error: Error) -> Result<()> {
+        match error.state() {
+            SqlState::QUERY_CANCELED => return Err(error),
+            SqlState::OUT_OF_MEMORY | SqlState::IO_ERROR => {}
+            _ if self.is_current => *self.entry.failed.lock() = Some(self.versions.clone()),
+            _ => {}
         }
         Ok(())
     }
 }
 
 impl Urgency {
+    /// For a query that is about to run.
+    pub fn of(plan: &LogicalPlan) -> Self {
+        // A filter may be what averts an error, and cannot move into a lineage once the query runs.
+        let is_guarded = || {
+            plan.exists(|node| Ok(matches!(node, LogicalPlan::Filter(_)))).unwrap_or(true)
+                && reads_in(plan).iter().any(|read| may_fail(&read.lineage))
+        };
+        if may_stop_early(plan) && !is_guarded() { Self::OnUse } else { Self::First }
+    }
+
     /// For the entries that a lineage reads.
     pub(super) fn for_inputs(self) -> Self {
         if self == Self::Asked { Self::First } else { self }
@@ -173,7 +221,7 @@ pub(super) fn pin(contents: &Contents, statement: u64) -> Vec<Option<Held>> {
         .collect()
 }
 
-/// The entries that `plan` itself reads, not counting those in their lineages.
+/// The entry of each scan in `plan` itself, not counting those in lineages.
 pub fn reads_in(plan: &LogicalPlan) -> Vec<Arc<CacheRead>> {
     let mut reads = Vec::new();
     walk_with_shared(plan, &mut |node| {
@@ -181,7 +229,7 @@ pub fn reads_in(plan: &LogicalPlan) -> Vec<Arc<CacheRead>> {
             reads.push(read.clone());
         }
     });
-    reads.into_iter().unique_by(Arc::as_ptr).collect()
+    reads
 }
 
 impl Executor {
@@ -194,8 +242,21 @@ impl Executor {
             .iter()
             .filter_map(|read| Some(pin(&*read.current_contents()?, statement)))
             .collect_vec();
-        for read in &reads {
-            read.prepare(self, urgency).await?;
+        for (position, read) in reads.iter().enumerate() {
+            // Two scans of an entry see one evaluation, whatever happens to it between them.
+            let is_same = |own: &&Arc<CacheRead>| {
+                Arc::ptr_eq(&own.entry, &read.entry)
+                    && own.versions == read.versions
+                    && !matches!(own.reading(), Reading::Lineage)
+            };
+            match reads[..position].iter().find(is_same) {
+                Some(earlier) => _ = read.reading.set(earlier.reading().clone()),
+                None => read.prepare(self, urgency).await?,
+            }
+            let is_served = !matches!(read.reading(), Reading::Lineage);
+            if is_served && matches!(urgency, Urgency::First | Urgency::OnUse) {
+                read.count_hit();
+            }
         }
         Ok(())
     }

@@ -4,12 +4,13 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, col};
 use itertools::Itertools;
 
+use crate::plan::inspect::{each_expression, walk, walk_with_shared};
 use crate::plan::{Marker, MarkerNode, Table, TableData};
 use crate::storage::fingerprint;
 
@@ -34,9 +35,44 @@ fn atom(of: impl std::hash::Hash) -> Rc<Term> {
 
 fn compose(expr: &Expr, operands: Vec<Rc<Term>>) -> Option<Rc<Term>> {
     let blank = expr.clone().map_children(|_| Ok(Transformed::yes(col("_")))).ok()?.data;
-    let fingerprint =
-        fingerprint((&blank, operands.iter().map(|own| own.fingerprint).collect_vec()));
+    let fingerprint = match (&blank, &fingerprints(&operands)[..]) {
+        (Expr::Literal(value, _), _) => of_constant(value),
+        // `b > a` is `a < b`.
+        (Expr::BinaryExpr(own), &[left, right]) => match own.op.swap().filter(|_| left > right) {
+            Some(mirrored) => fingerprint((mirrored, right, left)),
+            None => fingerprint((own.op, left, right)),
+        },
+        (_, operands) => fingerprint((&blank, operands)),
+    };
     Some(Rc::new(Term { fingerprint, formula: Some((blank, operands)) }))
+}
+
+/// A value's own hash leaves out its type, and does not tell a NULL list from an empty one.
+fn of_constant(value: &ScalarValue) -> u64 {
+    let elements = match value {
+        ScalarValue::List(list) => ScalarValue::convert_array_to_scalar_vec(list.as_ref()).ok(),
+        _ => None,
+    };
+    fingerprint((value.data_type(), value, elements))
+}
+
+/// A fingerprint of the constants in `plan`. The binder has made constants of calls such as
+/// `current_user`, so two statements may find different ones in the same view.
+pub fn constants_in(plan: &LogicalPlan) -> u64 {
+    let mut found = Vec::new();
+    walk_with_shared(plan, &mut |node| {
+        if let Some(Table { data: TableData::Series(series), .. }) = Table::scanned_by(node) {
+            found.push(fingerprint(series));
+        }
+        each_expression(node, |expr| {
+            walk(expr, &mut |part| {
+                if let Expr::Literal(value, _) = part {
+                    found.push(of_constant(value));
+                }
+            });
+        });
+    });
+    fingerprint(found)
 }
 
 /// The terms that a node's expressions can name.
@@ -147,9 +183,10 @@ impl Signature {
                 let (keys, calls) =
                     (named.terms(&aggregate.group_expr)?, named.terms(&aggregate.aggr_expr)?);
                 let base = fingerprint(("aggregate", inputs.pop()?.rows(), as_set(&keys)));
-                Some(Self::opaque(base, fingerprints(&[keys, calls].concat()).into_iter()))
+                let columns = fingerprints(&[keys, calls].concat());
+                (columns.len() as u64 == width).then(|| Self::opaque(base, columns.into_iter()))
             }
-            LogicalPlan::Limit(limit) if !is_sorted(&limit.input) => None,
+            LogicalPlan::Limit(limit) if !is_ordered(&limit.input) => None,
             LogicalPlan::RecursiveQuery(_) | LogicalPlan::Join(_) => None,
             _ => match MarkerNode::of(node).map(|own| &own.marker) {
                 Some(Marker::Shared(_)) => inputs.pop(),
@@ -193,8 +230,12 @@ impl Signature {
         let is_left_only = matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti);
         let shown = if is_left_only { &left.columns } else { &columns };
         let base = fingerprint((kind, left.rows(), right.rows(), as_set(&on)));
+        // Nor is a constant of one side the same constant of the other.
+        let sided = |(at, term): (usize, &Rc<Term>)| {
+            fingerprint((at < left.columns.len(), term.fingerprint))
+        };
         (shown.len() == node.schema().fields().len())
-            .then(|| Self::opaque(base, fingerprints(shown).into_iter()))
+            .then(|| Self::opaque(base, shown.iter().enumerate().map(sided)))
     }
 
     /// A node that equals another only if their inputs have the same columns in the same order.
@@ -206,17 +247,19 @@ impl Signature {
             LogicalPlan::Limit(limit) => fingerprint((&limit.skip, &limit.fetch)),
             LogicalPlan::EmptyRelation(empty) => fingerprint(empty.produce_one_row),
             LogicalPlan::Unnest(unnest) => {
-                fingerprint(unnest.list_type_columns.iter().map(|own| own.0).collect_vec())
+                let lists = unnest.list_type_columns.iter().map(|own| own.0).collect_vec();
+                fingerprint((lists, &unnest.options))
             }
-            LogicalPlan::Union(_) | LogicalPlan::Window(_) => 0,
+            LogicalPlan::Union(_) | LogicalPlan::Window(_) | LogicalPlan::Values(_) => 0,
             // A hint inside a query is kept by not serving what is above it.
             _ => return None,
         };
         let exprs = Inputs::new(node, &inputs).terms(&node.expressions())?;
         let inputs =
             inputs.iter().map(|own| (own.rows(), fingerprints(&own.columns))).collect_vec();
-        let base =
-            fingerprint((std::mem::discriminant(node), details, fingerprints(&exprs), inputs));
+        let types = node.schema().fields().iter().map(|field| field.data_type()).collect_vec();
+        let kind = std::mem::discriminant(node);
+        let base = fingerprint((kind, details, types, fingerprints(&exprs), inputs));
         Some(Self::opaque(base, 0..node.schema().fields().len() as u64))
     }
 }
@@ -226,9 +269,17 @@ pub fn inputs_of(node: &LogicalPlan) -> Vec<&LogicalPlan> {
     MarkerNode::of(node).map_or_else(|| node.inputs(), |marker| vec![&marker.input])
 }
 
-fn is_sorted(plan: &LogicalPlan) -> bool {
-    match plan {
-        LogicalPlan::Projection(projection) => is_sorted(&projection.input),
-        _ => matches!(plan, LogicalPlan::Sort(_)),
+/// Whether the rows of `plan` come in an order that was asked for.
+#[recursive::recursive]
+pub fn is_ordered(plan: &LogicalPlan) -> bool {
+    match (plan, Table::scanned_by(plan).map(|table| &table.data)) {
+        (LogicalPlan::Sort(_), _) => true,
+        (_, Some(TableData::Cached(read))) => is_ordered(&read.lineage),
+        _ => matches!(inputs_of(plan)[..], [input] if keeps_order(plan) && is_ordered(input)),
     }
+}
+
+fn keeps_order(node: &LogicalPlan) -> bool {
+    matches!(node, LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Limit(_))
+        || matches!(MarkerNode::of(node), Some(MarkerNode { marker: Marker::Shared(_), .. }))
 }

@@ -10,7 +10,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::frozen::{Freezer, Frozen};
+use super::frozen::{Freezer, Frozen, no_room};
 use super::{Form, Level};
 use crate::encoding::{Partition, PartitionEncoder};
 use crate::error::FromDataFusion;
@@ -138,8 +138,14 @@ impl Slot {
         Ok(held)
     }
 
-    pub(super) fn note_refusal(&self, room: usize) {
+    /// Call it once the memory that the fill took is free. Only clearly more room is worth a try.
+    pub(super) fn note_refusal(&self, resources: &Resources) {
+        let room = resources.cache_room(true);
         self.needed.fetch_max(room + room / 4 + 1, Relaxed);
+    }
+
+    pub(super) fn forget_refusal(&self) {
+        self.needed.store(0, Relaxed);
     }
 
     pub(super) fn whole(&self, held: Held) -> Batches {
@@ -152,7 +158,6 @@ impl Slot {
         mut batches: impl Stream<Item = Result<RecordBatch>> + Unpin,
         resources: &Resources,
     ) -> Result<Option<Held>> {
-        let room = resources.cache_room(true);
         let mut filler = Filler::new(self, resources);
         while let Some(batch) = batches.try_next().await? {
             filler = filler.and_then(|filler| filler.push(batch));
@@ -165,9 +170,10 @@ impl Slot {
             Err(error) if is_for_want_of_room(error.state()) => None,
             Err(error) => return Err(error),
         };
-        match held.as_ref().map(Held::memory_bytes) {
-            Some(bytes @ 1..) => self.needed.store(bytes, Relaxed),
-            _ => self.note_refusal(room),
+        match &held {
+            Some(Held::Frozen(_)) if self.level.form == Form::Encoded => {}
+            Some(held) => self.needed.store(held.memory_bytes() + held.disk_bytes(), Relaxed),
+            None => self.note_refusal(resources),
         }
         self.hold(held.clone());
         Ok(held)
@@ -242,7 +248,10 @@ impl<'a> Filler<'a> {
             Self::Freezing(mut freezer) => freezer.push(batch).map(|()| Self::Freezing(freezer)),
             Self::Encoding(mut encoder, slot, resources) => match encoder.push(batch)? {
                 true => Ok(Self::Encoding(encoder, slot, resources)),
-                false => Self::spilled(encoder.finish()?.0, slot, resources),
+                false if slot.level.uses_disk => {
+                    Self::spilled(encoder.finish()?.0, slot, resources)
+                }
+                false => Err(no_room()),
             },
         }
     }
@@ -251,6 +260,7 @@ impl<'a> Filler<'a> {
     fn spilled(partition: Partition, slot: &'a Slot, resources: &'a Resources) -> Result<Self> {
         let mut freezer = slot.freezer_on_disk(resources)?;
         slot.whole(Held::Encoded(partition.into())).try_for_each(|batch| freezer.push(batch?))?;
+        slot.note_refusal(resources);
         Ok(Self::Freezing(freezer))
     }
 

@@ -60,7 +60,6 @@ pub async fn prepare(read: &CacheRead, executor: &Executor, fills: bool) -> Resu
         Arc::new(Contents { versions: read.versions.clone(), slots: slots.collect(), layout })
     });
     entry.computed.fetch_add(held.iter().filter(|own| own.is_none()).count() as u64, Relaxed);
-    let room = resources.cache_room(true);
     let held = fill_missing(&plan, &contents, held, executor).await?;
     *entry.contents.lock() = Some(contents.clone());
     pin(&contents, executor.context.statement_number());
@@ -68,10 +67,9 @@ pub async fn prepare(read: &CacheRead, executor: &Executor, fills: bool) -> Resu
         return Ok(complete(contents, held));
     }
     // Some partitions are of no use without the others.
-    for slot in &contents.slots {
-        slot.hold(None);
-        slot.note_refusal(room);
-    }
+    drop(held);
+    contents.slots.iter().for_each(|slot| slot.hold(None));
+    contents.slots.iter().for_each(|slot| slot.note_refusal(resources));
     Ok(Reading::Lineage)
 }
 

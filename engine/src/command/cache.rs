@@ -52,6 +52,7 @@ impl Connection {
             }
         }
         self.engine.cache.insert(relation.oid, entry);
+        self.note_cached(relation.oid)?;
         Outcome::done("CACHE TABLE")
     }
 

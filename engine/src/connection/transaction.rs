@@ -44,7 +44,7 @@ pub(super) struct OpenTransaction {
     edited: BTreeSet<Oid>,
     /// Whether a statement has read the catalog, which fixes a repeatable read's snapshot.
     has_read: bool,
-    /// Relations that it created or dropped, whose cache entries may have to go when it ends.
+    /// Relations that it created, dropped or cached, whose cache entries may have to go when it ends.
     touched: Vec<Oid>,
 }
 
@@ -201,6 +201,11 @@ impl Connection {
             bail!(ACTIVE_TRANSACTION, "{action} cannot run inside a transaction block");
         }
         Ok(())
+    }
+
+    /// Another transaction may have dropped `relation` before this one cached it.
+    pub(crate) fn note_cached(&mut self, relation: Oid) -> Result<()> {
+        self.open().map(|open| open.touched.push(relation))
     }
 
     pub(crate) fn apply(&mut self, change: Change) -> Result<()> {

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use firesteel_catalog::Result;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt};
 use itertools::Itertools;
 use tokio::sync::Semaphore;
@@ -13,7 +15,7 @@ use tokio::sync::Semaphore;
 use super::operator::{Operator, Run, yielding};
 use super::{Executor, Layout, Plan};
 use crate::cache::{CacheRead, Reading};
-use crate::error::IntoDataFusion;
+use crate::error::{DataFusionResult, IntoDataFusion};
 
 #[derive(Clone)]
 pub struct CacheReadExec {
@@ -42,12 +44,7 @@ impl CacheReadExec {
     async fn open(
         self,
         partition: usize,
-    ) -> Result<
-        futures::stream::BoxStream<
-            'static,
-            crate::error::DataFusionResult<arrow::array::RecordBatch>,
-        >,
-    > {
+    ) -> Result<BoxStream<'static, DataFusionResult<RecordBatch>>> {
         let Reading::Partitions { contents, held, sources, fills } = self.read.reading() else {
             return Ok(futures::stream::empty().boxed());
         };
@@ -58,7 +55,7 @@ impl CacheReadExec {
                 turn = self.turns.clone().acquire_owned().await.ok();
                 match self
                     .read
-                    .obtain(&contents.slots[partition], source, &self.executor, *fills)
+                    .obtain_if_possible(&contents.slots[partition], source, &self.executor, *fills)
                     .await?
                 {
                     Some(held) => held,

@@ -182,7 +182,10 @@ impl Scannable for ManagedTable {
     fn identity(&self) -> u64 {
         fingerprint((
             self.origin,
-            self.columns.iter().map(|own| (own.id, own.ty, own.nullable)).collect_vec(),
+            self.columns
+                .iter()
+                .map(|own| (own.id, own.ty, own.nullable, &own.initial))
+                .collect_vec(),
         ))
     }
 
@@ -310,7 +313,7 @@ impl Split for FileSplit {
             columns: request
                 .columns
                 .iter()
-                .map(|(_, column)| fingerprint((column.id, column.ty)))
+                .map(|(_, column)| fingerprint((column.id, column.ty, &column.initial)))
                 .collect(),
             is_ruled_out: !prune_groups(&footer, request)[start..end].contains(&true),
             live: self
