@@ -55,15 +55,22 @@ impl Client {
     }
 }
 
-/// The name of the table that a statement creates, if it does.
-fn created_table(sql: &str) -> Option<&str> {
+/// The statement that caches the table or view which `sql` creates. A view may raise an error when
+/// it is read, so it is not filled at once.
+fn caching(sql: &str) -> Option<String> {
     let mut words =
         sql.split(|c: char| c.is_whitespace() || c == '(').filter(|word| !word.is_empty());
     words.next().filter(|first| first.eq_ignore_ascii_case("create"))?;
-    words.by_ref().take(3).find(|word| word.eq_ignore_ascii_case("table"))?;
-    words.find(|word| {
+    let is_view = |word: &str| word.eq_ignore_ascii_case("view");
+    let kind =
+        words.by_ref().take(4).find(|word| is_view(word) || word.eq_ignore_ascii_case("table"))?;
+    let name = words.find(|word| {
         !["if", "not", "exists"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword))
-    })
+    })?;
+    // Reading a materialized view that has no data is an error.
+    let is_unreadable = is_view(kind) && sql.to_ascii_lowercase().contains("with no data");
+    let when = if is_view(kind) { "LAZY " } else { "" };
+    (!is_unreadable).then(|| format!("CACHE {when}TABLE {name}"))
 }
 
 #[async_trait::async_trait]
@@ -92,8 +99,8 @@ impl AsyncDB for Client {
                 _ => {}
             }
         }
-        if let Some(table) = created_table(sql).filter(|_| self.caches_tables) {
-            self.connection.batch_execute(&format!("CACHE TABLE {table}")).await.map_err(Error)?;
+        if let Some(statement) = caching(sql).filter(|_| self.caches_tables) {
+            self.connection.batch_execute(&statement).await.map_err(Error)?;
         }
         Ok(width.map_or(DBOutput::StatementComplete(count), |width| DBOutput::Rows {
             types: vec![DefaultColumnType::Text; width],

@@ -32,7 +32,7 @@ pub struct Settings {
     #[arg(long = "set", value_name = "NAME=VALUE")]
     pub settings: Vec<String>,
 
-    /// Follow each CREATE TABLE with CACHE TABLE.
+    /// Follow each CREATE TABLE with CACHE TABLE, and each CREATE VIEW with CACHE LAZY TABLE.
     #[arg(long)]
     pub cache_tables: bool,
 

@@ -45,13 +45,17 @@ async fn what_does_not_fit_is_read_from_its_source() {
     write_parquet(&server.path("t.parquet"), 50_000, vec![("n", Arc::new(spread))]);
     value(&client, "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 't.parquet'; SET spark.sql.files.maxPartitionBytes = '1MB'").await;
     let uncached = value(&client, "SELECT count(*), sum(n) FROM t").await;
-    value(&client, "CACHE TABLE t").await;
+    value(&client, "SET spark.sql.defaultCacheStorageLevel = 'MEMORY_ONLY'; CACHE TABLE t").await;
     let partly = "SELECT cached_partitions BETWEEN 1 AND partitions - 1, memory_bytes <= 3 * 1024 * 1024 FROM system.cache";
     assert_eq!(value(&client, partly).await, "t|t");
-    assert_eq!(value(&client, "RESET ALL; SELECT count(*), sum(n) FROM t").await, uncached);
+    assert_eq!(
+        value(&client, "RESET spark.sql.files.maxPartitionBytes; SELECT count(*), sum(n) FROM t")
+            .await,
+        uncached
+    );
 
     // The memory comes back, and a query that is too large is not kept at all.
-    value(&client, "UNCACHE TABLE t; CACHE TABLE half AS SELECT n FROM t LIMIT 300000; CACHE TABLE whole AS TABLE t").await;
+    value(&client, "UNCACHE TABLE t; CACHE TABLE whole AS TABLE t OFFSET 0; CACHE TABLE half AS SELECT n FROM t LIMIT 300000").await;
     assert_eq!(
         value(&client, "SELECT name, cached_rows FROM system.cache ORDER BY 1").await,
         "half|300000\nwhole|0"
@@ -65,7 +69,7 @@ async fn what_does_not_fit_is_read_from_its_source() {
 async fn a_connection_takes_its_cached_temporary_tables_with_it() {
     let server = Server::start(&["--memory-limit", "8MB"]);
     let fill =
-        "CREATE TEMP TABLE t AS SELECT n::int8 FROM generate_series(1, 600000) n; CACHE TABLE t";
+        "CREATE TEMP TABLE t AS SELECT n::int8 FROM generate_series(1, 300000) n; CACHE TABLE t";
     let (leaving, staying) = (server.connect().await, server.connect().await);
     value(&leaving, fill).await;
     assert_eq!(failure(&staying, fill).await.0, "53200");
