@@ -59,11 +59,11 @@ def build_firesteel() -> Path:
 
 
 class Firesteel:
-    """The release binary, over the wire with default settings."""
+    """The release binary, over the wire. Only the Parquet mode changes a setting."""
 
     name = "Firesteel"
 
-    def __init__(self, binary: Path, data: Path, cached: bool, extended: bool) -> None:
+    def __init__(self, binary: Path, data: Path, mode: str, extended: bool) -> None:
         import psycopg
 
         password = secrets.token_hex(16)
@@ -92,11 +92,17 @@ class Firesteel:
             url, autocommit=True, prepare_threshold=0 if extended else None
         )
         self.cursor = self.connection.cursor(binary=extended)
-        for table in tables(data) if cached else []:
+        if mode == "parquet":
+            self.connection.execute("SET firesteel.storage_cache = off")
+        for table in tables(data) if mode == "cached" else []:
             self.connection.execute(f"CACHE TABLE {table.stem}".encode())
 
     def run(self, sql: str) -> tuple[float, Rows]:
-        return timed(lambda text: list(self.cursor.execute(text.encode()).fetchall()), sql)
+        return timed(self.rows, sql)
+
+    def rows(self, sql: str) -> Rows:
+        self.cursor.execute(sql.encode())
+        return list(self.cursor.fetchall()) if self.cursor.description else []
 
     def close(self) -> None:
         self.connection.close()

@@ -7,13 +7,17 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import psutil
+
 import workloads
 from answers import difference
 from engines import PEERS, Engine, Firesteel, Peer, build_firesteel, peak_bytes
 
 MEGABYTE = 1 << 20
 WORKLOADS = list(workloads.LOADERS)
-MODES = ["cached", "parquet"]
+# Only in the last is the storage cache on, which serves a query from its third run.
+MODES = ["cached", "parquet", "parquet-again"]
+EXPENSIVE = "SELECT /*+ COALESCE(1) */ md5(md5(md5(l_comment))) AS digest FROM lineitem"
 
 
 def print_row(label: str, cells: list[str]) -> None:
@@ -53,6 +57,15 @@ def measure(workload: workloads.Workload, mode: str, engines: list[Engine], runs
     return faults
 
 
+def busy_cores(engine: Engine, sql: str) -> float:
+    """CPU time over wall time."""
+    process = psutil.Process(engine.pid)
+    before = process.cpu_times()
+    seconds, _ = engine.run(sql)
+    after = process.cpu_times()
+    return (after.user + after.system - before.user - before.system) / seconds
+
+
 def run_mode(mode: str, binary: Path, options: argparse.Namespace) -> list[str]:
     data, cached = workloads.tpch_data(options.scale), mode == "cached"
     with ExitStack() as stack:
@@ -63,7 +76,7 @@ def run_mode(mode: str, binary: Path, options: argparse.Namespace) -> list[str]:
             engine: Engine = (
                 Peer(name, data, cached)
                 if name in PEERS
-                else Firesteel(binary, data, cached, options.extended)
+                else Firesteel(binary, data, mode, options.extended)
             )
             engines.append(stack.enter_context(closing(engine)))
             starts.append(f"{time.perf_counter() - start:.2f}")
@@ -78,6 +91,8 @@ def run_mode(mode: str, binary: Path, options: argparse.Namespace) -> list[str]:
         if cached:
             _, [[held]] = engines[0].run("SELECT sum(memory_bytes) FROM system.cache")
             print(f"\nFiresteel's cache holds {int(str(held)) / MEGABYTE:.0f} MB.")
+            busy = busy_cores(engines[0], f"SELECT max(digest) FROM ({EXPENSIVE}) one")
+            print(f"COALESCE(1) over an expensive projection keeps {busy:.2f} cores busy.")
         return faults
 
 
