@@ -84,11 +84,11 @@ class Server:
 
 
 class Firesteel(Server):
-    """The release binary, with default settings."""
+    """The release binary, over the wire. Only the Parquet mode changes a setting."""
 
     name = "Firesteel"
 
-    def __init__(self, binary: Path, data: Path, cached: bool, extended: bool) -> None:
+    def __init__(self, binary: Path, data: Path, mode: str, extended: bool) -> None:
         password = secrets.token_hex(16)
         self.data_dir = tempfile.TemporaryDirectory()
         command = [
@@ -111,7 +111,9 @@ class Firesteel(Server):
         if not found:
             raise RuntimeError("Firesteel did not start")
         super().__init__(f"postgresql://firesteel:{password}@{found[1]}/firesteel", extended)
-        for table in tables(data) if cached else []:
+        if mode == "parquet":
+            self.connection.execute("SET firesteel.storage_cache = off")
+        for table in tables(data) if mode == "cached" else []:
             self.connection.execute(f"CACHE TABLE {table.stem}".encode())
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ pub const TABLES: &[SystemTable] = &[SystemTable {
     name: "observations",
     columns: "statement_id int8, pid int4, observed_at timestamptz, name text, expression text,
         value text",
-    rows: |sources| sources.engine.resources.observations.0.lock().iter().cloned().collect(),
+    rows: |sources| Ok(sources.engine.resources.observations.0.lock().iter().cloned().collect()),
 }];
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinSide, JoinType, NullEquality};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan};
-use firesteel_catalog::{Error, Result};
+use firesteel_catalog::Result;
 use itertools::Itertools;
 
 
