@@ -1,4 +1,4 @@
-//! Random filters and aggregates over random tables give the same answers on the tuned path as
+//! Random filters, aggregates and joins over random tables give the same answers on the tuned path as
 //! on DataFusion's plain operators, and the same cached as not.
 
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::server::{Server, rows, try_rows, value};
 
 /// Empty, tiny, around one vector, and past one and two chunks.
 const TABLE_ROWS: [usize; 9] = [0, 1, 7, 300, 300, 2049, 5000, 33_000, 70_000];
-const QUERIES_PER_TABLE: usize = 60;
+const QUERIES_PER_TABLE: usize = 90;
 
 /// Integers within `least..=greatest`, in one of the shapes that the encodings tell apart.
 fn integers(rng: &mut StdRng, count: usize, least: i64, greatest: i64) -> Vec<Option<i64>> {
@@ -207,7 +207,7 @@ const GRAMMAR: &Grammar = &[
             "(u <op> 'Zebra')",
             "(day <op> DATE '1970-02-01')",
             "(<column> IS NULL)",
-            "(s LIKE '%a%')",
+            "(s LIKE '%a%')", "(u NOT LIKE '%phrase%1_')", "(s LIKE 'Zebra1%')", "(u <> '')",
             "(s IN ('a', '12', '', 'nope', 'Zebra'))",
             "(<int> <op> <int>)",
             "(<number> <op> <number>)",
@@ -270,10 +270,39 @@ const GRAMMAR: &Grammar = &[
             "WHERE j > <constant> AND j <op> <constant> AND <test>",
         ],
     ),
+    // Joins skip rows that cannot match, so nothing in them may fail.
+    ("join", 0, &["JOIN", "JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]),
+    ("whole", 0, &["small", "i", "j", "j", "big"]),
+    ("sure", 0, &["true", "flag", "j < 3", "j IS NULL", "i > small", "s LIKE '%1%'", "big < 100", "false"]),
+    ("has", 0, &["EXISTS", "NOT EXISTS"]),
     (
-        "query",
+        "keyed",
         0,
         &[
+            "(SELECT DISTINCT <whole> AS k, flag AS tag FROM @ WHERE <sure>)",
+            "(SELECT <whole> AS k, bool_or(flag) AS tag FROM @ WHERE <sure> GROUP BY 1)",
+        ],
+    ),
+    ("also", 0, &["", "", "AND flag = b.tag", "AND (flag OR b.tag)", "AND j < b.k"]),
+    (
+        "joined",
+        0,
+        &[
+            "@ <join> <keyed> b ON <whole> = b.k <also>",
+            "<keyed> b <join> @ ON <whole> = b.k <also>",
+            "@ JOIN <keyed> b ON <whole> IS NOT DISTINCT FROM b.k",
+            "@ <join> <keyed> b ON <whole> = b.k <join> <keyed> c ON c.k = b.k AND c.tag = flag",
+            "@ JOIN <keyed> b ON i = b.k JOIN <keyed> c ON c.k = <whole> AND c.tag",
+            "@ <join> (SELECT DISTINCT u AS word, j AS k FROM @ WHERE <sure>) b ON s = word AND j = k",
+            "@ <join> (SELECT DISTINCT day AS d, j AS k FROM @ WHERE <sure>) b ON day = d AND j = k",
+        ],
+    ),
+    ( "query", 0, &[
+            "SELECT count(*), sum(i), sum(b.k), count(s) FROM <joined> WHERE <sure>",
+            "SELECT <column>, count(*), max(b.k), sum(price) FROM <joined> GROUP BY 1",
+            "SELECT count(*), sum(i) FROM @ WHERE <sure> AND <has> (SELECT 1 FROM <keyed> b WHERE <whole> = b.k <also>)",
+            "SELECT k FROM <keyed> b WHERE <has> (SELECT 1 FROM @ WHERE <whole> = b.k <also>)",
+            "SELECT <key>, <aggregate>, <aggregate> FROM (SELECT * FROM @ UNION ALL SELECT * FROM @ WHERE <sure>) twice GROUP BY 1",
             "SELECT <aggregate>, <aggregate>, <aggregate> FROM @ <filter>",
             "SELECT <key>, <aggregate>, <aggregate> FROM @ <filter> GROUP BY 1",
             "SELECT <key>, <aggregate> FROM @ <filter> GROUP BY 1",

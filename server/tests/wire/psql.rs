@@ -37,7 +37,7 @@ fn the_readme_steps_work_as_printed() {
         "RepartitionExec: partitioning=Hash([l_suppkey@0], 8)",
         "FusedAggregateExec",
         "rows_before_map_side=257781, rows_after_map_side=",
-        "\nlineitem|MEMORY_ONLY|",
+        "\nlineitem|MEMORY_AND_DISK|",
     ] {
         assert!(output.contains(expected), "no {expected:?} in {output}");
     }

@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{ScalarValue, SplitPoint};
+use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Int32Type};
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use datafusion::physical_plan::metrics::Time;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{
-    Partitioning, PhysicalExprRef, PhysicalSortExpr, RangePartitioning,
+    Partitioning, PhysicalExprRef, ScalarFunctionExpr,
 };
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::repartition::{BatchPartitioner, RepartitionExec};
 use firesteel_catalog::Result;
 
 use crate::error::FromDataFusion;
@@ -96,18 +100,33 @@ pub fn rebalance(
     route(numbering.over(vec![input])?, partitions)
 }
 
-/// Sends each row to the partition that its last column gives, as a range of one.
+/// Sends each row to the partition that its last column gives.
+///
+/// DataFusion's range partitioning could, but its time grows with the square of the partitions.
+/// So each number is replaced by a value that hashes to it.
 fn route(numbered: Plan, partitions: usize) -> Result<Plan> {
-    let width = numbered.schema().fields().len() - 1;
-    let by_number =
-        [PhysicalSortExpr::new_default(Arc::new(Column::new(DESTINATION, width)))].into();
-    let splits = (1..partitions as i32)
-        .map(|first| SplitPoint::new(vec![ScalarValue::from(first)]))
-        .collect();
-    let dealt = RepartitionExec::try_new(
-        numbered,
-        Partitioning::Range(RangePartitioning::new(by_number, splits)),
-    )
-    .sql()?;
-    select(Arc::new(dealt), 0..width)
+    let (schema, labels) = (numbered.schema(), labels(partitions)?);
+    let width = schema.fields().len() - 1;
+    let look_up = move |numbers: &[ColumnarValue]| Ok(ColumnarValue::Array(take(&labels, &numbers[0].to_array(1)?, None)?));
+    let label = create_udf("label", vec![DataType::Int32], DataType::Int32, Volatility::Immutable, Arc::new(look_up));
+    let number: PhysicalExprRef = Arc::new(Column::new(DESTINATION, width));
+    let key = ScalarFunctionExpr::try_new(Arc::new(label), vec![number], &schema, Arc::default()).sql()?;
+    select(shuffle(numbered, vec![Arc::new(key)], partitions)?, 0..width)
+}
+
+/// For each partition, an integer that a shuffle sends there.
+fn labels(partitions: usize) -> Result<Int32Array> {
+    let key = Arc::new(Column::new(DESTINATION, 0));
+    let mut shuffle = BatchPartitioner::new_hash_partitioner(vec![key], partitions, Time::new()).sql()?;
+    let (mut labels, mut tried) = (vec![None; partitions], 0..0);
+    while labels.contains(&None) {
+        tried = tried.end..tried.end + 16 * partitions as i32;
+        let values: ArrayRef = Arc::new(Int32Array::from_iter_values(tried.clone()));
+        let note = |partition: usize, sent: RecordBatch| {
+            labels[partition] = sent.column(0).as_primitive::<Int32Type>().values().first().copied();
+            Ok(())
+        };
+        shuffle.partition(RecordBatch::try_from_iter([(DESTINATION, values)])?, note).sql()?;
+    }
+    Ok(labels.into())
 }

@@ -16,7 +16,7 @@ fn hinted(hints: &str) -> String {
 async fn each_hint_chooses_its_operator_and_side() {
     let session = Session::start(&[], TABLES).await;
     for (names, operator, shuffles) in [
-        ("BROADCAST broadcastjoin MAPJOIN", "HashJoinExec: mode=CollectLeft", 0),
+        ("BROADCAST broadcastjoin MAPJOIN", "SharedJoinExec", 0),
         ("MERGE SHUFFLE_MERGE MergeJoin", "SortMergeJoinExec", 2),
         ("SHUFFLE_HASH", "HashJoinExec: mode=Partitioned", 2),
         ("SHUFFLE_REPLICATE_NL", "NestedLoopJoinExec", 0),
@@ -48,7 +48,7 @@ async fn hints_that_lose_or_cannot_apply_say_why() {
         ),
         (
             hinted("MERGE(small), BROADCAST(big)"),
-            "CollectLeft",
+            "SharedJoin",
             "MERGE(small)",
             "BROADCAST(big) overrides it",
         ),
@@ -66,14 +66,14 @@ async fn hints_that_lose_or_cannot_apply_say_why() {
         ),
         (
             hinted("BROADCAST(big, small)"),
-            "CollectLeft",
+            "SharedJoin",
             "BROADCAST(big)",
             "the other side of its join has the same hint, and is smaller",
         ),
-        (hinted("SKEW(big)"), "CollectLeft", "SKEW(big)", "it is unknown"),
+        (hinted("SKEW(big)"), "SharedJoin", "SKEW(big)", "it is unknown"),
         (
             other("MERGE(big)", "big b JOIN small USING (k)"),
-            "CollectLeft",
+            "SharedJoin",
             "MERGE(big)",
             "no relation in its FROM clause has that name",
         ),
@@ -97,7 +97,7 @@ async fn hints_that_lose_or_cannot_apply_say_why() {
         ),
         (
             other("SHUFFLE_REPLICATE_NL(big)", "big LEFT JOIN small USING (k)"),
-            "HashJoin",
+            "SharedJoin",
             "SHUFFLE_REPLICATE_NL(big)",
             "its join is neither an inner nor a cross join",
         ),

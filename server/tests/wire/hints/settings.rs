@@ -23,19 +23,19 @@ async fn no_file_has_more_than_the_most_records() {
 async fn the_broadcast_threshold_caps_what_is_shared_without_a_hint() {
     let session =
         Session::start(&[], "CREATE TABLE t AS SELECT generate_series(1, 1000) AS g").await;
-    for (threshold, mode) in [
-        ("auto", "CollectLeft"),
-        ("'10MB'", "CollectLeft"),
-        ("1000", "Partitioned"),
-        ("-1", "Partitioned"),
+    for (threshold, operator) in [
+        ("auto", "SharedJoin"),
+        ("'10MB'", "SharedJoin"),
+        ("1000", "mode=Partitioned"),
+        ("-1", "mode=Partitioned"),
     ] {
         session.value(&format!("SET spark.sql.autoBroadcastJoinThreshold = {threshold}")).await;
         let join = "count(*) FROM t a JOIN t b USING (g)";
         session
-            .check_plan(&format!("SELECT {join}"), &[&format!("HashJoinExec: mode={mode}")], &[])
+            .check_plan(&format!("SELECT {join}"), &[operator], &[])
             .await;
         session
-            .check_plan(&format!("SELECT /*+ BROADCAST(a) */ {join}"), &["CollectLeft"], &[])
+            .check_plan(&format!("SELECT /*+ BROADCAST(a) */ {join}"), &["SharedJoin"], &[])
             .await;
         assert_eq!(session.value(&format!("SELECT {join}")).await, "1000");
     }
