@@ -95,7 +95,10 @@ impl Planner<'_> {
         let partitions = if is_small { 1 } else { self.settings.shuffle_partitions };
         // An ordered aggregate's partial state is its whole input, so a map-side step gains nothing.
         let is_ordered = calls.iter().any(|call| !call.order_bys().is_empty());
-        let scan = self.fusable(&input).filter(|_| !is_ordered);
+        // Threads that take chunks as they come would lose the order of a sorted view.
+        let shows_order = input.partitions() == 1
+            && calls.iter().any(|call| call.fun().name() == "array_agg" && !call.is_distinct());
+        let scan = self.fusable(&input).filter(|_| !is_ordered && !shows_order);
         let plan = if scan.is_none() && (is_ordered || exchange::keeps_together(&input.plan, &keys))
         {
             let together = exchange::bring_together(input.plan.clone(), keys, partitions)?;
