@@ -2,14 +2,22 @@
 SET spark.sql.shuffle.partitions = 4;
 
 -- Partition hints
-SELECT count(DISTINCT spark_partition_id()), count(*), sum(v) FROM (SELECT /*+ REPARTITION(7) */ * FROM t) x;
-SELECT count(DISTINCT spark_partition_id()), count(*), sum(v) FROM (SELECT /*+ REPARTITION(5, id) */ * FROM t) x;
-SELECT count(DISTINCT spark_partition_id()), count(*), sum(v) FROM (SELECT /*+ REPARTITION_BY_RANGE(4, id) */ * FROM t) x;
-SELECT count(DISTINCT spark_partition_id()), count(*), sum(v) FROM (SELECT /*+ COALESCE(3) */ * FROM t) x;
-SELECT count(DISTINCT spark_partition_id()), count(*), sum(v) FROM (SELECT /*+ REPARTITION(3), COALESCE(1) */ * FROM t) x;
-SELECT count(DISTINCT spark_partition_id()), count(*), sum(v) FROM (SELECT /*+ COALESCE(2), REPARTITION(5) */ * FROM t) x;
-SELECT count(DISTINCT spark_partition_id()), count(*), sum(v) FROM (SELECT /*+ REBALANCE */ * FROM t) x;
-SELECT count(DISTINCT spark_partition_id()), count(*), sum(v) FROM (SELECT /*+ REBALANCE(k) */ * FROM t) x;
+SELECT count(DISTINCT p), count(*), sum(v) FROM (
+    SELECT spark_partition_id() AS p, v FROM (SELECT /*+ REPARTITION(7) */ * FROM t) x) y;
+SELECT count(DISTINCT p), count(*), sum(v) FROM (
+    SELECT spark_partition_id() AS p, v FROM (SELECT /*+ REPARTITION(5, id) */ * FROM t) x) y;
+SELECT count(DISTINCT p), count(*), sum(v) FROM (
+    SELECT spark_partition_id() AS p, v FROM (SELECT /*+ REPARTITION_BY_RANGE(4, id) */ * FROM t) x) y;
+SELECT count(DISTINCT p), count(*), sum(v) FROM (
+    SELECT spark_partition_id() AS p, v FROM (SELECT /*+ COALESCE(3) */ * FROM t) x) y;
+SELECT count(DISTINCT p), count(*), sum(v) FROM (
+    SELECT spark_partition_id() AS p, v FROM (SELECT /*+ REPARTITION(3), COALESCE(1) */ * FROM t) x) y;
+SELECT count(DISTINCT p), count(*), sum(v) FROM (
+    SELECT spark_partition_id() AS p, v FROM (SELECT /*+ COALESCE(2), REPARTITION(5) */ * FROM t) x) y;
+SELECT count(DISTINCT p), count(*), sum(v) FROM (
+    SELECT spark_partition_id() AS p, v FROM (SELECT /*+ REBALANCE */ * FROM t) x) y;
+SELECT count(DISTINCT p), count(*), sum(v) FROM (
+    SELECT spark_partition_id() AS p, v FROM (SELECT /*+ REBALANCE(k) */ * FROM t) x) y;
 SELECT min(n) >= 142 AND max(n) <= 144 FROM (
     SELECT count(*) AS n FROM (
         SELECT spark_partition_id() AS p FROM (SELECT /*+ REPARTITION(7) */ * FROM t) x) y
@@ -54,8 +62,10 @@ CACHE TABLE t OPTIONS ('storageLevel' 'NONE');
 SELECT k, count(*), sum(v) FROM t WHERE id > 100 GROUP BY k ORDER BY k;
 UNCACHE TABLE t;
 CACHE TABLE dealt AS SELECT /*+ REPARTITION(6) */ * FROM t WHERE k > 2;
-SELECT count(DISTINCT spark_partition_id()), count(*), sum(v) FROM dealt;
-SELECT count(DISTINCT spark_partition_id()), count(*), sum(v) FROM (SELECT /*+ COALESCE(2) */ * FROM dealt) x;
+SELECT count(DISTINCT p), count(*), sum(v) FROM (
+    SELECT spark_partition_id() AS p, v FROM dealt) y;
+SELECT count(DISTINCT p), count(*), sum(v) FROM (
+    SELECT spark_partition_id() AS p, v FROM (SELECT /*+ COALESCE(2) */ * FROM dealt) x) y;
 CACHE LAZY TABLE sums AS SELECT k, sum(v) AS total FROM t GROUP BY k;
 SELECT * FROM sums ORDER BY k;
 SELECT k, sum(v) FROM t GROUP BY k ORDER BY k;
@@ -65,4 +75,5 @@ UNCACHE TABLE sums;
 SELECT count(*) FROM sums;
 UNCACHE TABLE IF EXISTS nothing;
 CLEAR CACHE;
-SELECT count(DISTINCT spark_partition_id()), count(*) FROM dealt;
+SELECT count(DISTINCT p), count(*) FROM (
+    SELECT spark_partition_id() AS p, v FROM dealt) y;
