@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
@@ -91,4 +91,8 @@ pub fn one_row() -> Result<RecordBatch> {
 pub fn evaluate_constant(expr: &Expr) -> Result<ScalarValue> {
     let value = compile(expr, &DFSchema::empty())?.evaluate(&one_row()?).sql()?;
     ScalarValue::try_from_array(&value.into_array(1).sql()?, 0).sql()
+}
+
+pub fn evaluate_all<'e>(exprs: impl IntoIterator<Item = &'e PhysicalExprRef>, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    exprs.into_iter().map(|expr| expr.evaluate(batch).and_then(|value| value.into_array(batch.num_rows())).sql()).collect()
 }

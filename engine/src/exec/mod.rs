@@ -8,12 +8,13 @@
 //! | `coalesce`, `numbering`, `ranges`, `observe`, `shared`, `spool` | What hints and shared subplans need |
 //! | `expression`, `logical` | Scalar expressions, and AND and OR that never raise needlessly |
 //! | `join`, `key_filter` | The tuned hash join, and the filters that it sends to scans |
-//! | `merge` | The tuned final step of an aggregation |
+//! | `bucketed` | The tuned window functions, and final step of an aggregation |
 //! | `keys` | Numbers keys, for both of those |
 //! | `layout` | How rows are partitioned and ordered |
 //! | `sort` | Sorts the rows that a write takes in |
 //! | `short` | Runs a short statement without any of the above |
 
+mod bucketed;
 mod cache_read;
 mod coalesce;
 pub mod explain;
@@ -26,7 +27,6 @@ mod keys;
 mod layout;
 mod logical;
 mod memory_scan;
-mod merge;
 mod numbering;
 mod observe;
 mod operator;

@@ -1,4 +1,4 @@
-//! Random filters, aggregates and joins over random tables give the same answers on the tuned path as
+//! Random filters, aggregates, joins and windows over random tables give the same answers on the tuned path as
 //! on DataFusion's plain operators, and the same cached as not.
 
 use std::sync::Arc;
@@ -113,6 +113,7 @@ fn table(rng: &mut StdRng, count: usize) -> Vec<(&'static str, ArrayRef)> {
         })
         .collect();
     columns.push(("f", Arc::new(Float64Array::from(with_nulls(rng, floats)))));
+    columns.push(("n", Arc::new(Int32Array::from_iter_values(0..count as i32))));
     columns.extend([("s", texts(rng, count)), ("u", texts(rng, count))]);
     columns
 }
@@ -297,7 +298,14 @@ const GRAMMAR: &Grammar = &[
             "@ <join> (SELECT DISTINCT day AS d, j AS k FROM @ WHERE <sure>) b ON day = d AND j = k",
         ],
     ),
+    ("direction", 0, &["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]),
+    ("ranking", 0, &["rank()", "dense_rank()", "count(<column>)", "sum(<whole>)", "sum(price)"]),
+    ("by_row", 0, &["row_number()", "lag(<column>)", "lead(s, 2, 'none')", "lag(i, -1)", "first_value(<column>)", "last_value(i)", "count(u)", "sum(<whole>)", "sum(wide)"]),
+    ("frame", 0, &["", "ROWS UNBOUNDED PRECEDING", "ROWS BETWEEN 2 PRECEDING AND 1 FOLLOWING", "ROWS BETWEEN 5 PRECEDING AND 2 PRECEDING", "ROWS BETWEEN 1 FOLLOWING AND 3 FOLLOWING"]),
     ( "query", 0, &[
+            "SELECT n, <ranking> OVER (PARTITION BY <column> ORDER BY <column> <direction>, <whole> <direction>) FROM @",
+            "SELECT n, <by_row> OVER (PARTITION BY <column>, flag ORDER BY <column> <direction>, n <frame>) FROM @",
+            "SELECT n, max(<whole>) OVER w, sum(price) OVER w FROM @ WINDOW w AS (PARTITION BY <column>)",
             "SELECT count(*), sum(i), sum(b.k), count(s) FROM <joined> WHERE <sure>",
             "SELECT <column>, count(*), max(b.k), sum(price) FROM <joined> GROUP BY 1",
             "SELECT count(*), sum(i) FROM @ WHERE <sure> AND <has> (SELECT 1 FROM <keyed> b WHERE <whole> = b.k <also>)",
@@ -372,7 +380,7 @@ async fn answers_are_the_same_with_fast_paths_on_and_off() {
         }
     }
     assert!(
-        fused * 2 > compared && compared > 3 * raised && raised > 0,
+        fused * 5 > compared && compared > 3 * raised && raised > 0,
         "{compared} compared, {fused} fused, {raised} raised"
     );
 }

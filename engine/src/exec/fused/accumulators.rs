@@ -424,7 +424,7 @@ fn keep_best(values: &[i64], groups: Option<&[u32]>, is_max: bool, best: &mut [i
     }
 }
 
-fn sums_to_array(
+pub fn sums_to_array(
     sums: Vec<i128>,
     data_type: &DataType,
     nulls: Option<NullBuffer>,

@@ -32,7 +32,7 @@ mod scan;
 mod specialize;
 mod streamed;
 
-pub use accumulators::groups_accumulator;
+pub use accumulators::{groups_accumulator, sums_to_array};
 pub use aggregate::FusedAggregateExec;
 pub use kernels::bounds;
 pub use scan::CachedScanExec;

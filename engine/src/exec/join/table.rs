@@ -11,7 +11,6 @@ use arrow::compute::{concat, take};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::physical_plan::metrics::Time;
 use firesteel_catalog::{Result, bail};
@@ -23,6 +22,7 @@ use crate::exec::keys::{Coding, Index, MISSING, as_integers, rows_by_number};
 use super::{Join, SharedJoinExec};
 use crate::error::{FromDataFusion, joined};
 use crate::exec::Plan;
+use crate::exec::expression::evaluate_all;
 use crate::exec::key_filter::KeySet;
 use crate::exec::operator::Operator;
 use crate::storage::managed::logical_size;
@@ -81,10 +81,6 @@ pub struct Table {
     _memory: Vec<MemoryReservation>,
 }
 
-pub fn evaluate<'e>(keys: impl Iterator<Item = &'e PhysicalExprRef>, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-    keys.map(|key| key.evaluate(batch)?.into_array(batch.num_rows())).try_collect().sql()
-}
-
 async fn collect(input: &Plan, context: &Arc<TaskContext>) -> Result<(Vec<RecordBatch>, Vec<MemoryReservation>)> {
     let streams = execute_stream_partitioned(input.clone(), context.clone()).sql()?;
     let start = |mut stream: datafusion::execution::SendableRecordBatchStream| {
@@ -121,7 +117,7 @@ impl Table {
         let columns: Vec<ArrayRef> = input.schema().fields().iter().map(whole).try_collect()?;
         let options = arrow::array::RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(input.schema(), columns.clone(), &options)?;
-        let keys = evaluate(join.keys.iter().map(|pair| &pair.0), &batch)?;
+        let keys = evaluate_all(join.keys.iter().map(|pair| &pair.0), &batch)?;
         let memory = MemoryConsumer::new(SharedJoinExec::NAME).register(context.memory_pool());
         let (coding, index, groups) = group(&keys, join.nulls_are_equal, &memory)?;
         for (position, filter) in &join.filters {
@@ -154,7 +150,7 @@ impl Table {
         if self.is_empty() {
             return Ok(Default::default());
         }
-        let keys = evaluate(self.join.keys.iter().map(|pair| &pair.1), batch)?;
+        let keys = evaluate_all(self.join.keys.iter().map(|pair| &pair.1), batch)?;
         let (codes, nulls) = self.coding.encode(&keys, self.join.nulls_are_equal)?;
         let mut numbers = self.index.find(&codes);
         if let Some(nulls) = nulls {

@@ -4,9 +4,12 @@
 //! |---|---|
 //! | `coding` | A row's keys as one integer |
 //! | `index` | From that integer to the number of its group of rows |
+//! | `groups` | Both steps, for a grouping |
 
 mod coding;
+mod groups;
 mod index;
 
 pub use coding::{Coding, as_integers, can_hash};
+pub use groups::number_groups;
 pub use index::{Index, MISSING, rows_by_number};

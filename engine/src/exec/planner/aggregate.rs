@@ -9,22 +9,21 @@ use datafusion::logical_expr::{Aggregate, Expr};
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use firesteel_catalog::{Error, Result};
 use itertools::Itertools;
 
-use super::{Planned, Planner, exchange};
+use super::{MIN_TUNED_ROWS, Planned, Planner, exchange};
 use crate::error::FromDataFusion;
 use crate::exec::Plan;
 use crate::exec::expression::{compile, compile_all, compile_order};
 use crate::exec::fused::{FusedAggregateExec, MapSideAggregateExec};
-use crate::exec::merge::MergeGroupsExec;
+use crate::exec::bucketed::{BucketedExec, MergeGroups};
 use crate::exec::observe::Call;
 use crate::exec::operator::Operator;
 
 /// Fewer partial states than this are merged by one thread faster than they could be shuffled.
 const MIN_SHUFFLED_STATES: f64 = 40_000.0;
-/// For fewer rows, the tuned operators take longer to start than they save.
-const MIN_TUNED_ROWS: f64 = 2000.0;
 /// The share of rows assumed to start a group, without statistics.
 const DEFAULT_GROUP_RATIO: f64 = 0.25;
 
@@ -124,7 +123,9 @@ impl Planner<'_> {
             let is_exchanged = !exchange::keeps_together(&map_side, &merged_keys) || !is_spread(&map_side);
             if is_tuned && is_exchanged && partitions > 1 && !keys.is_empty() {
                 let plain = step(AggregateMode::Final, group_by.as_final(), exchange::gather(map_side.clone()))?;
-                let plan = MergeGroupsExec::replacing(plain, partitions).over(vec![map_side])?;
+                let work = MergeGroups(plain.clone());
+                let over = move |input| replace_children_if_necessary(Arc::new(plain.clone()), vec![input]).sql();
+                let plan = BucketedExec::new(work, partitions, over).over(vec![map_side])?;
                 return Ok(Planned { plan, rows: groups, ..input });
             }
             let together = exchange::bring_together(map_side, merged_keys, partitions)?;

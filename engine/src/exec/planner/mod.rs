@@ -47,6 +47,8 @@ use crate::postgres::settings::Settings;
 
 /// The share of rows assumed to pass a filter that cannot be tried on a sample.
 const DEFAULT_SELECTIVITY: f64 = 0.25;
+/// For fewer rows, tuned aggregates and windows take longer to start than they save.
+const MIN_TUNED_ROWS: f64 = 2000.0;
 /// The rows assumed for each list that is expanded.
 const DEFAULT_LIST_LENGTH: f64 = 10.0;
 /// The size assumed for a value of text, or of another type whose width varies.

@@ -2,18 +2,20 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{concat, interleave, take_record_batch};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::metrics::Time;
 use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use crate::encoding::integers;
 use crate::error::{FromDataFusion, joined};
-use crate::exec::keys::as_integers;
+use crate::exec::expression::evaluate_all;
+use crate::exec::keys::{as_integers, rows_by_number};
 
 /// A table of this many groups stays in the processor's second cache.
 const BUCKET_ROWS: usize = 1 << 15;
@@ -39,26 +41,26 @@ pub struct Buckets {
 }
 
 impl Buckets {
-    /// The first `keys` columns are the keys. No batch is empty.
-    pub async fn new(batches: Vec<RecordBatch>, keys: usize, threads: usize, time: Time) -> Result<Self> {
+    /// No batch is empty.
+    pub async fn new(batches: Vec<RecordBatch>, keys: Vec<PhysicalExprRef>, threads: usize, time: Time) -> Result<Self> {
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         let count = if rows < BUCKET_ROWS / 4 { 1 } else { rows.div_ceil(BUCKET_ROWS).next_multiple_of(threads) };
         if count == 1 {
             let whole = |batch: RecordBatch| Divided { starts: vec![0, batch.num_rows() as u32], first_bucket: 0, batch };
             return Ok(Self { batches: batches.into_iter().map(whole).collect(), count, next: AtomicUsize::new(0) });
         }
-        if let Some(batches) = by_ranges(&batches, count) {
+        if let Some(batches) = by_ranges(&batches, &keys[0], count) {
             return Ok(Self { batches, count, next: AtomicUsize::new(0) });
         }
         let (count, seed, share) = (count.min(MAX_HASHED_BUCKETS), rand::random(), batches.len().div_ceil(threads));
         let start = |own: Vec<RecordBatch>| {
-            let time = time.clone();
+            let (keys, time) = (keys.clone(), time.clone());
             SpawnedTask::spawn(async move {
                 let mut divided = Vec::new();
                 for batch in own {
                     tokio::task::coop::consume_budget().await;
                     let _timer = time.timer();
-                    divided.push(by_hash(&batch, keys, count, seed)?);
+                    divided.push(by_hash(&batch, &keys, count, seed)?);
                 }
                 Ok(divided)
             })
@@ -71,8 +73,8 @@ impl Buckets {
         Ok(Self { batches, count, next: AtomicUsize::new(0) })
     }
 
-    /// The columns of a bucket that nobody has taken yet.
-    pub fn take_next(&self) -> Option<Result<Vec<ArrayRef>>> {
+    /// A bucket that nobody has taken yet.
+    pub fn take_next(&self) -> Option<Result<RecordBatch>> {
         let numbers = std::iter::repeat_with(|| self.next.fetch_add(1, Ordering::Relaxed));
         let mut left = numbers.take_while(|&bucket| bucket < self.count);
         let runs = left.find_map(|bucket| {
@@ -95,16 +97,17 @@ impl Buckets {
                 concat(&slices.iter().map(AsRef::as_ref).collect_vec())
             }
         };
-        Some((0..runs[0].0.num_columns()).map(|at| Ok(column(at)?)).collect())
+        let columns = (0..runs[0].0.num_columns()).map(column).try_collect();
+ Some(columns.and_then(|columns| RecordBatch::try_new(runs[0].0.schema(), columns)).map_err(Into::into))
     }
 }
 
 /// Moves no rows, but needs each batch to be in the order of its first key, which is an integer
 /// with many values.
-fn by_ranges(batches: &[RecordBatch], count: usize) -> Option<Vec<Divided>> {
+fn by_ranges(batches: &[RecordBatch], key: &PhysicalExprRef, count: usize) -> Option<Vec<Divided>> {
     let sorted = |batch: &RecordBatch| {
-        let key = Some(batch.column(0)).filter(|key| key.null_count() == 0 && integers::always_fits(key.data_type()))?;
-        as_integers(key).ok().filter(|key| key.is_sorted())
+        let key = evaluate_all([key], batch).ok()?.pop().filter(|key| key.null_count() == 0 && integers::always_fits(key.data_type()))?;
+        as_integers(&key).ok().filter(|key| key.is_sorted())
     };
     let keys: Vec<ScalarBuffer<i64>> = batches.iter().map(sorted).collect::<Option<_>>()?;
     let samples = keys.iter().flat_map(|own| own.iter().step_by(own.len().div_ceil(SAMPLES))).copied().sorted_unstable().collect_vec();
@@ -118,10 +121,10 @@ fn by_ranges(batches: &[RecordBatch], count: usize) -> Option<Vec<Divided>> {
     (2 * limits.len() >= count).then(|| batches.iter().zip(&keys).map(divide).collect())
 }
 
-fn by_hash(batch: &RecordBatch, keys: usize, count: usize, seed: u64) -> Result<Divided> {
+fn by_hash(batch: &RecordBatch, keys: &[PhysicalExprRef], count: usize, seed: u64) -> Result<Divided> {
     let mut buckets = vec![0; batch.num_rows()];
-    create_hashes(&batch.columns()[..keys], &RandomState::with_seed(seed), &mut buckets).sql()?;
+    create_hashes(&evaluate_all(keys, batch)?, &RandomState::with_seed(seed), &mut buckets).sql()?;
     buckets.iter_mut().for_each(|hash| *hash = ((*hash >> 32) * count as u64) >> 32);
-    let (starts, order) = crate::exec::keys::rows_by_number(buckets.iter().map(|&bucket| bucket as u32).zip(0..), count);
+    let (starts, order) = rows_by_number(buckets.iter().map(|&bucket| bucket as u32).zip(0..), count);
     Ok(Divided { batch: take_record_batch(batch, &UInt32Array::from(order))?, first_bucket: 0, starts })
 }

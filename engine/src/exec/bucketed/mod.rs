@@ -1,16 +1,19 @@
-//! The final step of an aggregation with many groups.
+//! Work that needs all rows with one key together, done in buckets.
 //!
-//! Partial states are divided into buckets small enough for the processor's cache, and each
-//! partition merges the next bucket that is left. If the states outgrow their share of memory,
-//! DataFusion's final step, which spills, takes over.
+//! Rows are divided by their keys into buckets small enough for the processor's cache, and each
+//! partition takes the next bucket that is left. If the rows outgrow their share of memory,
+//! DataFusion's operators, which spill, take over.
 //!
 //! | Module | Duty |
 //! |---|---|
-//! | `buckets` | Divides rows by their keys |
-//! | `groups` | Merges one bucket |
+//! | `buckets` | Divides the rows |
+//! | `merge` | The final step of an aggregation |
+//! | `window`, `order` | Window functions |
 
 mod buckets;
-mod groups;
+mod merge;
+mod order;
+mod window;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,46 +24,68 @@ use buckets::Buckets;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+
 use datafusion::physical_plan::metrics::{MetricBuilder, Time};
-use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
+use datafusion::physical_plan::execute_stream_partitioned;
 use firesteel_catalog::{Error, Result};
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use itertools::Itertools;
+pub use merge::MergeGroups;
 use parking_lot::Mutex;
+pub use window::{Function as WindowFunction, Windows};
 
+use super::keys::number_groups;
 use super::operator::{Operator, Run, yielding};
 use super::shared::Once;
 use super::{Plan, in_batches};
 use crate::error::{DataFusionResult, FromDataFusion, IntoDataFusion, joined};
 use crate::storage::managed::logical_size;
 
-/// The states may take one part in this many of the memory limit.
+/// The rows may take one part in this many of the memory limit.
 const MEMORY_SHARE: usize = 4;
 
 type Rest = BoxStream<'static, DataFusionResult<RecordBatch>>;
 
-enum States {
+pub trait Work: Send + Sync + 'static {
+    const NAME: &'static str;
+
+    fn keys(&self) -> Vec<PhysicalExprRef>;
+
+    fn schema(&self) -> SchemaRef;
+
+    /// `bucket` is not empty.
+    fn run(&self, bucket: RecordBatch) -> Result<RecordBatch>;
+}
+
+enum Input {
     Divided(Buckets, #[expect(dead_code, reason = "it is held, and not read")] Arc<MemoryReservation>),
     /// For the first partition that asks.
-    TooMany(Mutex<Option<ResumedExec>>),
+    TooLarge(Mutex<Option<ResumedExec>>),
 }
 
-#[derive(Clone)]
-pub struct MergeGroupsExec {
-    /// The final step that this stands in for.
-    plain: Arc<AggregateExec>,
+/// Puts DataFusion's operators for the same work over an input with one partition.
+type Plain = dyn Fn(Plan) -> Result<Plan> + Send + Sync;
+
+pub struct BucketedExec<W> {
+    work: Arc<W>,
+    plain: Arc<Plain>,
     partitions: usize,
-    states: Arc<Once<States>>,
+    input: Arc<Once<Input>>,
 }
 
-impl MergeGroupsExec {
-    pub fn replacing(plain: AggregateExec, partitions: usize) -> Self {
-        Self { plain: Arc::new(plain), partitions, states: Arc::default() }
+impl<W> Clone for BucketedExec<W> {
+    fn clone(&self) -> Self {
+        Self { work: self.work.clone(), plain: self.plain.clone(), input: self.input.clone(), ..*self }
+    }
+}
+
+impl<W> BucketedExec<W> {
+    pub fn new(work: W, partitions: usize, plain: impl Fn(Plan) -> Result<Plan> + Send + Sync + 'static) -> Self {
+        Self { work: Arc::new(work), plain: Arc::new(plain), partitions, input: Arc::default() }
     }
 }
 
@@ -77,8 +102,8 @@ async fn read(mut input: SendableRecordBatchStream, memory: Arc<MemoryReservatio
     Ok((batches, None))
 }
 
-async fn collect(input: Plan, keys: usize, partitions: usize, context: Arc<TaskContext>, time: Time) -> Result<States> {
-    let memory = Arc::new(MemoryConsumer::new(MergeGroupsExec::NAME).register(context.memory_pool()));
+async fn collect(input: Plan, keys: Vec<PhysicalExprRef>, partitions: usize, context: Arc<TaskContext>, time: Time) -> Result<Input> {
+    let memory = Arc::new(MemoryConsumer::new("buckets").register(context.memory_pool()));
     let limit = match context.memory_pool().memory_limit() {
         MemoryLimit::Finite(bytes) => bytes / MEMORY_SHARE,
         _ => usize::MAX,
@@ -91,20 +116,20 @@ async fn collect(input: Plan, keys: usize, partitions: usize, context: Arc<TaskC
     let parts = try_join_all(tasks).await?;
     if parts.iter().all(|(_, rest)| rest.is_none()) {
         let batches = parts.into_iter().flat_map(|(batches, _)| batches).collect();
-        return Ok(States::Divided(Buckets::new(batches, keys, partitions, time).await?, memory));
+        return Ok(Input::Divided(Buckets::new(batches, keys, partitions, time).await?, memory));
     }
     let resume = |(batches, rest): (Vec<RecordBatch>, Option<Rest>)| {
         Mutex::new(Some(stream::iter(batches).map(Ok).chain(stream::iter(rest).flatten()).boxed()))
     };
     let resumed = ResumedExec { schema: input.schema(), streams: parts.into_iter().map(resume).collect() };
-    Ok(States::TooMany(Mutex::new(Some(resumed))))
+    Ok(Input::TooLarge(Mutex::new(Some(resumed))))
 }
 
-impl Operator for MergeGroupsExec {
-    const NAME: &str = "MergeGroupsExec";
+impl<W: Work> Operator for BucketedExec<W> {
+    const NAME: &str = W::NAME;
 
     fn schema(&self, _: &[Plan]) -> Result<Schema> {
-        Ok(self.plain.schema().as_ref().clone())
+        Ok(self.work.schema().as_ref().clone())
     }
 
     fn partitions(&self, _: &[Plan]) -> usize {
@@ -112,32 +137,31 @@ impl Operator for MergeGroupsExec {
     }
 
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "keys=[{}]", self.plain.group_expr().expr().iter().map(|(key, _)| key).format(", "))
+        write!(f, "keys=[{}]", self.work.keys().iter().format(", "))
     }
 
     fn restarted(&self) -> Self {
-        Self { states: Arc::default(), ..self.clone() }
+        Self { input: Arc::default(), ..self.clone() }
     }
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (plain, time) = (self.plain.clone(), MetricBuilder::new(run.metrics).elapsed_compute(run.partition));
-        let keys = plain.group_expr().expr().len();
-        let states = collect(run.inputs[0].clone(), keys, self.partitions, context.clone(), time.clone());
-        let states = self.states.get(async { states.await.into_datafusion() });
-        let merge = move |states: Arc<States>| -> DataFusionResult<Rest> {
-            if let States::TooMany(resumed) = states.as_ref() {
+        let Self { work, plain, partitions, .. } = self.clone();
+        let time = MetricBuilder::new(run.metrics).elapsed_compute(run.partition);
+        let input = collect(run.inputs[0].clone(), work.keys(), partitions, context.clone(), time.clone());
+        let input = self.input.get(async { input.await.into_datafusion() });
+        let start = move |input: Arc<Input>| -> DataFusionResult<Rest> {
+            if let Input::TooLarge(resumed) = input.as_ref() {
                 let Some(resumed) = resumed.lock().take() else { return Ok(stream::empty().boxed()) };
-                let input = Arc::new(CoalescePartitionsExec::new(resumed.over(Vec::new()).into_datafusion()?));
-                return Ok(replace_children_if_necessary(plain, vec![input])?.execute(0, context)?.boxed());
+                let plan = resumed.over(Vec::new()).and_then(|own| plain(Arc::new(CoalescePartitionsExec::new(own))));
+                return Ok(plan.into_datafusion()?.execute(0, context)?.boxed());
             }
             let next = move || {
-                let (States::Divided(buckets, _), _timer) = (states.as_ref(), time.timer()) else { return None };
-                Some(buckets.take_next()?.and_then(|columns| groups::merge(&plain, &columns)))
+                let (Input::Divided(buckets, _), _timer) = (input.as_ref(), time.timer()) else { return None };
+                Some(buckets.take_next()?.and_then(|bucket| work.run(bucket)))
             };
-            let batches = std::iter::from_fn(next).map_ok(in_batches).flatten_ok();
-            Ok(yielding(Box::new(batches)).boxed())
+            Ok(yielding(Box::new(std::iter::from_fn(next).map_ok(in_batches).flatten_ok())).boxed())
         };
-        Ok(run.output(async move { merge(states.await?) }.try_flatten_stream()))
+        Ok(run.output(async move { start(input.await?) }.try_flatten_stream()))
     }
 }
 
