@@ -8,6 +8,8 @@ from engines import Rows
 
 def same_value(ours: object, theirs: object) -> bool:
     """Peers may have a rounded average where ours is exact."""
+    if isinstance(ours, bool) or isinstance(theirs, bool):
+        return ours is theirs
     if isinstance(ours, int | float | Decimal) and isinstance(theirs, int | float | Decimal):
         exact = Decimal(str(theirs))
         if Decimal(str(ours)) == exact:

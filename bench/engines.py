@@ -1,7 +1,6 @@
-"""The engines under test. Each runs in a process of its own, so that its memory is its own."""
+"""What an engine under test is, and those that are reached over the wire."""
 
 import json
-import multiprocessing
 import os
 import re
 import secrets
@@ -11,7 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -42,6 +41,23 @@ def peak_bytes(pid: int) -> int:
     status = Path(f"/proc/{pid}/status")
     found = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
     return int(found[1]) * 1024 if found else int(psutil.Process(pid).memory_info().rss)
+
+
+def cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def family(pid: int) -> list[psutil.Process]:
+    """A process and its descendants, such as Spark's JVM."""
+    process = psutil.Process(pid)
+    return [process, *process.children(recursive=True)]
+
+
+def kill_family(pid: int) -> None:
+    for process in family(pid):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def tables(data: Path) -> list[Path]:
@@ -84,11 +100,11 @@ class Server:
 
 
 class Firesteel(Server):
-    """The release binary, with default settings."""
+    """The release binary, over the wire. Only the Parquet mode changes a setting."""
 
     name = "Firesteel"
 
-    def __init__(self, binary: Path, data: Path, cached: bool, extended: bool) -> None:
+    def __init__(self, binary: Path, data: Path, mode: str, extended: bool) -> None:
         password = secrets.token_hex(16)
         self.data_dir = tempfile.TemporaryDirectory()
         command = [
@@ -111,7 +127,9 @@ class Firesteel(Server):
         if not found:
             raise RuntimeError("Firesteel did not start")
         super().__init__(f"postgresql://firesteel:{password}@{found[1]}/firesteel", extended)
-        for table in tables(data) if cached else []:
+        if mode == "parquet":
+            self.connection.execute("SET firesteel.storage_cache = off")
+        for table in tables(data) if mode == "cached" else []:
             self.connection.execute(f"CACHE TABLE {table.stem}".encode())
 
     def close(self) -> None:
@@ -157,70 +175,3 @@ class PostgreSQL(Server):
         self.connection.close()
         self.control("pg_ctl", "stop", "--mode=immediate")
         self.folder.cleanup()
-
-
-def open_duckdb(data: Path, cached: bool) -> Runner:
-    import duckdb
-
-    connection = duckdb.connect()
-    for table in tables(data):
-        relation = connection.read_parquet(str(table))
-        if cached:
-            relation.create(table.stem)
-        else:
-            relation.create_view(table.stem)
-    return lambda sql: list(connection.execute(sql).fetchall())
-
-
-def open_datafusion(data: Path, cached: bool) -> Runner:
-    import datafusion
-
-    # Otherwise 0.06 - 0.01 is a float, and TPC-H's answers are wrong.
-    config = datafusion.SessionConfig({"datafusion.sql_parser.parse_float_as_decimal": "true"})
-    context = datafusion.SessionContext(config)
-    for table in tables(data):
-        if cached:
-            partitions = context.read_parquet(str(table)).collect_partitioned()
-            context.register_record_batches(table.stem, [part for part in partitions if part])
-        else:
-            context.register_parquet(table.stem, str(table))
-
-    def run(sql: str) -> Rows:
-        batches = context.sql(sql).collect()
-        columns = [[column.to_pylist() for column in batch.columns] for batch in batches]
-        return [row for batch in columns for row in zip(*batch, strict=True)]
-
-    return run
-
-
-PEERS = {"DuckDB": open_duckdb, "DataFusion": open_datafusion}
-
-
-def serve_peer(name: str, data: Path, cached: bool, pipe: Connection) -> None:
-    runner = PEERS[name](data, cached)
-    pipe.send(None)
-    while (sql := pipe.recv()) is not None:
-        pipe.send(timed(runner, sql))
-
-
-class Peer:
-    """A library, timed inside the process that holds it."""
-
-    def __init__(self, name: str, data: Path, cached: bool) -> None:
-        self.name = name
-        self.pipe, theirs = multiprocessing.Pipe()
-        spawn = multiprocessing.get_context("spawn")
-        self.process = spawn.Process(target=serve_peer, args=(name, data, cached, theirs))
-        self.process.start()
-        self.pid = self.process.pid or 0
-        theirs.close()
-        self.pipe.recv()
-
-    def run(self, sql: str) -> tuple[float, Rows]:
-        self.pipe.send(sql)
-        seconds, rows = self.pipe.recv()
-        return seconds, rows
-
-    def close(self) -> None:
-        self.process.kill()
-        self.process.join()

@@ -1,91 +1,137 @@
 """Times each query on Firesteel and its peers in turn, and checks that the answers agree."""
 
 import argparse
-import statistics
+import os
 import sys
-import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
+import psutil
+
+import results
+import tpch
 import workloads
 import writes
-from answers import difference
-from engines import PEERS, Engine, Firesteel, Peer, build_firesteel, peak_bytes
-from report import print_header, print_row, print_times, print_times_header
+from engines import Engine, Firesteel, build_firesteel, cores
+from measure import measure
+from peers import PEERS, Peer, install_spark
+from report import print_header, print_row
+from results import Timings
+from supervisor import Supervisor
 
 MEGABYTE = 1 << 20
-WORKLOADS = [*workloads.LOADERS, "writes"]
-MODES = ["cached", "parquet"]
+WORKLOADS = [*workloads.WORKLOADS, "writes"]
+# Only in the last is the storage cache on, which serves a query from its third run.
+MODES = ["cached", "parquet", "parquet-again"]
+EXPENSIVE = "SELECT /*+ COALESCE(1) */ md5(md5(md5(l_comment))) AS digest FROM lineitem"
 
 
-def measure(workload: workloads.Workload, mode: str, engines: list[Engine], runs: int) -> list[str]:
-    """Prints a table of each engine's best times, and gives the disagreements."""
-    names = [engine.name for engine in engines]
-    print_times_header(f"{workload.name}, {mode}", names)
-    faults: list[str] = []
-    table: list[list[float]] = []
-    for label, sql in workload.queries.items():
-        rounds = [[engine.run(sql) for engine in engines] for _ in range(runs)]
-        table.append([min(seconds for seconds, _ in own) for own in zip(*rounds, strict=True)])
-        print_times(label, table[-1])
-        for name, (_, theirs) in zip(names[1:], rounds[0][1:], strict=True):
-            found = {difference(results[0][1], theirs) for results in rounds} - {None}
-            faults += [f"{label}, {mode}, against {name}: {fault}" for fault in found]
-    by_engine = list(zip(*table, strict=True))
-    print_times("**Total**", [sum(times) for times in by_engine])
-    print_times("**Geometric mean**", [statistics.geometric_mean(times) for times in by_engine])
-    return faults
+def busy_cores(engine: Engine, sql: str) -> float:
+    """CPU time over wall time."""
+    process = psutil.Process(engine.pid)
+    before = process.cpu_times()
+    seconds, _ = engine.run(sql)
+    after = process.cpu_times()
+    return (after.user + after.system - before.user - before.system) / seconds
 
 
-def run_mode(mode: str, binary: Path, options: argparse.Namespace) -> list[str]:
-    data, cached = workloads.tpch_data(options.scale), mode == "cached"
+def print_resources(title: str, engines: list[Supervisor]) -> None:
+    print_header(f"Resources, {title}", [engine.name for engine in engines])
+    print_row("Seconds to start and load", [f"{e.start_seconds:.2f}" for e in engines])
+    print_row("Peak MB while loading", [f"{e.loaded_bytes / MEGABYTE:.0f}" for e in engines])
+    print_row("Peak MB in all", [f"{e.peak_bytes / MEGABYTE:.0f}" for e in engines])
+
+
+def print_cache(firesteel: Engine, with_coalesce: bool) -> None:
+    _, [[held]] = firesteel.run("SELECT sum(memory_bytes) FROM system.cache")
+    print(f"\nFiresteel's cache holds {int(str(held)) / MEGABYTE:.0f} MB.")
+    if with_coalesce:
+        busy = busy_cores(firesteel, f"SELECT max(digest) FROM ({EXPENSIVE}) one")
+        print(f"COALESCE(1) over an expensive projection keeps {busy:.2f} cores busy.")
+
+
+def run_mode(
+    mode: str, data: Path, work: dict[str, dict[str, str]], options: argparse.Namespace
+) -> list[Timings]:
+    """Loads one data set into every engine, and runs the workloads that read it."""
+    cached = mode == "cached"
+    starts: list[Callable[[], Engine]] = [
+        partial(Firesteel, options.binary, data, mode, options.extended),
+        *(partial(Peer, name, data, cached) for name in options.peers),
+    ]
     with ExitStack() as stack:
-        engines: list[Engine] = []
-        starts, loaded = [], []
-        for name in [Firesteel.name, *options.peers]:
-            start = time.perf_counter()
-            engine: Engine = (
-                Peer(name, data, cached)
-                if name in PEERS
-                else Firesteel(binary, data, cached, options.extended)
-            )
-            engines.append(stack.enter_context(closing(engine)))
-            starts.append(f"{time.perf_counter() - start:.2f}")
-            loaded.append(f"{peak_bytes(engine.pid) / MEGABYTE:.0f}")
-        faults = []
-        for load in filter(None, map(workloads.LOADERS.get, options.workloads)):
-            faults += measure(load(), mode, engines, options.runs)
-        print_header(f"Resources, {mode}", [engine.name for engine in engines])
-        print_row("Seconds to start and load", starts)
-        print_row("Peak MB while loading", loaded)
-        print_row("Peak MB in all", [f"{peak_bytes(e.pid) / MEGABYTE:.0f}" for e in engines])
-        if cached:
-            _, [[held]] = engines[0].run("SELECT sum(memory_bytes) FROM system.cache")
-            print(f"\nFiresteel's cache holds {int(str(held)) / MEGABYTE:.0f} MB.")
-        return faults
+        engines = [
+            stack.enter_context(closing(Supervisor(start, options.time_limit))) for start in starts
+        ]
+        measured = [Timings(name, mode, options.scale, cores()) for name in work]
+        for timings in measured:
+            measure(timings, work[timings.workload], engines, options.runs)
+        for engine in engines:
+            engine.note_memory()
+        for timings in measured:
+            timings.peak_bytes = {engine.name: engine.peak_bytes for engine in engines}
+        print_resources(f"{data.name}, {mode}", engines)
+        if cached and engines[0].is_up:
+            print_cache(engines[0].engine, with_coalesce="Scans" in work and not options.queries)
+        return measured
+
+
+def confine(parser: argparse.ArgumentParser, threads: int) -> None:
+    """Keeps this process, and so every engine that it starts, to the same few cores."""
+    if not hasattr(os, "sched_setaffinity"):
+        parser.error("--threads needs Linux")
+    if not 1 <= threads <= cores():
+        parser.error(f"--threads must be from 1 to {cores()}")
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    add = parser.add_argument
+    add(
+        "--scale", type=float, default=1, help="TPC scale, or tens of millions of hits (default: 1)"
+    )
+    add("--runs", type=int, default=5, help="the best is shown (default: 5)")
+    add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    add("--queries", nargs="+", metavar="LABEL", help="run only these, such as Q1 or 'top pages'")
+    add("--modes", nargs="+", choices=MODES, default=MODES)
+    add("--peers", nargs="*", choices=list(PEERS), default=["DuckDB"], help="(default: DuckDB)")
+    add("--threads", type=int, help="keep every engine to this many cores (default: all)")
+    add("--time-limit", type=float, default=120, help="seconds a query may take (default: 120)")
+    add("--extended", action="store_true", help="use prepared statements and binary results")
+    add("--commits", type=int, default=100_000, help="single-row commits a table (default: 100000)")
+    add("--binary", type=Path, help="measure this, and build nothing")
+    add("--json", type=Path, metavar="PATH", help="save the queries' times, for bench/chart.py")
+    return parser
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="TPC-H scale factor (default: 1)")
-    parser.add_argument("--runs", type=int, default=5, help="the best is shown (default: 5)")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
-    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
-    parser.add_argument(
-        "--extended", action="store_true", help="use prepared statements and binary results"
-    )
-    parser.add_argument(
-        "--commits", type=int, default=100_000, help="single-row commits a table (default: 100000)"
-    )
-    parser.add_argument("--binary", type=Path, help="measure this, and build nothing")
+    parser = argument_parser()
     options = parser.parse_args()
-    binary = options.binary or build_firesteel()
-    faults = []
-    if options.workloads != ["writes"]:
-        faults += [fault for mode in options.modes for fault in run_mode(mode, binary, options)]
-    if "writes" in options.workloads:
-        data = workloads.tpch_data(options.scale)
+    reads = [key for key in options.workloads if key != "writes"]
+    try:
+        selection = workloads.select(reads, options.queries)
+    except LookupError as error:
+        parser.error(str(error))
+    if "Spark" in options.peers:
+        install_spark()
+    binary = options.binary = options.binary or build_firesteel()
+    folders = {data_set: data_set(options.scale) for data_set in selection}
+    if options.threads is not None:
+        confine(parser, options.threads)
+
+    measured: list[Timings] = []
+    for data_set, work in selection.items():
+        for mode in options.modes:
+            measured += run_mode(mode, folders[data_set], work, options)
+            # As it goes, so that a long run that is interrupted leaves what it had.
+            if options.json:
+                results.save(options.json, measured)
+    faults = [fault for timings in measured for fault in timings.faults]
+    if "writes" in options.workloads and not options.queries:
+        data = tpch.data(options.scale)
         faults += writes.measure(binary, data, options.runs, options.commits)
         faults += writes.measure_create_table_as(binary, data, options.runs, options.modes)
     print("\n" + ("\n".join(faults) or "All answers agree."))

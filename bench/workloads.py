@@ -1,109 +1,49 @@
-"""The data and the queries. Both are made on first use, and kept outside the checkout."""
+"""The workloads. Each is a set of labelled queries, and the data that they read."""
 
-import json
-import os
-import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-HOME = Path(os.environ["FIRESTEEL_BENCH_DIR"])
+import scans
+import tpcds
+import tpch
+import web
 
-# The newest DuckDB that has a TPC-H extension on PyPI. It is used only for the texts: its
-# answers are those of another data generator.
-TPCH_EXTENSION_VERSION = "1.5.5"
-DUMP_TPCH = """
-import duckdb, json, pathlib, duckdb_extension_tpch as package
-extension = next(pathlib.Path(package.__file__).parent.rglob("tpch.duckdb_extension"))
-duckdb.load_extension(str(extension))
-print(json.dumps(duckdb.sql("FROM tpch_queries() ORDER BY query_nr").fetchall()))
-"""
-
-# Single-table filters and aggregates, one for each kind of key, filter and argument.
-SCANS = {
-    "by mode": """
-        SELECT l_shipmode, count(*), sum(l_extendedprice), max(l_quantity) FROM lineitem
-        WHERE l_shipinstruct IN ('COLLECT COD', 'NONE') AND l_quantity > 10
-        GROUP BY 1 ORDER BY 1""",
-    "by month": """
-        SELECT date_trunc('month', CAST(l_shipdate AS timestamp)), avg(l_discount),
-               sum(l_extendedprice * (1 - l_discount))
-        FROM lineitem WHERE l_returnflag <> 'R' GROUP BY 1 ORDER BY 1""",
-    "late share": """
-        SELECT l_linenumber, count(*) FILTER (WHERE l_receiptdate > l_commitdate),
-               sum(CASE WHEN l_shipmode LIKE '%AIR' THEN l_quantity ELSE 0 END)
-        FROM lineitem WHERE l_shipdate < l_commitdate GROUP BY 1 ORDER BY 1""",
-    "top suppliers": """
-        SELECT l_suppkey, sum(l_extendedprice) AS total, min(l_shipdate) FROM lineitem
-        WHERE l_tax BETWEEN 0.02 AND 0.06 GROUP BY 1 ORDER BY total DESC, 1 LIMIT 10""",
-    "by clerk": """
-        SELECT o_clerk, o_orderpriority, count(*), avg(o_totalprice) AS mean FROM orders
-        WHERE o_orderdate >= DATE '1994-01-01' AND o_orderstatus <> 'P'
-        GROUP BY 1, 2 ORDER BY mean DESC, 1, 2 LIMIT 20""",
-}
-
-# Shapes that the tuned path serves less well, so that its gaps are measured too.
-HARD_SCANS = {
-    "many groups": """
-        SELECT l_partkey, sum(l_quantity) AS total FROM lineitem
-        GROUP BY 1 ORDER BY total DESC, 1 LIMIT 10""",
-    "sorted key": """
-        SELECT l_orderkey, sum(l_quantity) AS total FROM lineitem
-        GROUP BY 1 ORDER BY total DESC, 1 LIMIT 10""",
-    "count distinct": """
-        SELECT l_shipmode, count(DISTINCT l_suppkey) FROM lineitem GROUP BY 1 ORDER BY 1""",
-    "text search": """
-        SELECT count(*), sum(l_quantity) FROM lineitem WHERE l_comment LIKE '%ironic%theod%'""",
-    "floats": """
-        SELECT l_linestatus, sum(CAST(l_extendedprice AS float8) * CAST(l_tax AS float8))
-        FROM lineitem GROUP BY 1 ORDER BY 1""",
-}
-
-# Statements whose time goes to planning, or to delivering the rows.
-ROUND_TRIPS = {
-    "constant": "SELECT 1",
-    "small table": "SELECT n_name FROM nation WHERE n_regionkey = 2 ORDER BY 1",
-    "one row": "SELECT o_custkey, o_totalprice FROM orders WHERE o_orderkey = 400001",
-    "many rows": """
-        SELECT o_orderkey, o_totalprice, o_orderdate, o_comment FROM orders
-        WHERE o_orderkey < 400000 ORDER BY 1""",
-}
+# Gives a folder with a Parquet file for each table, at a scale.
+DataSet = Callable[[float], Path]
 
 
 @dataclass
 class Workload:
     name: str
-    queries: dict[str, str]
+    data: DataSet
+    queries: Callable[[], dict[str, str]]
 
 
-def tpch_data(scale: float) -> Path:
-    folder = HOME / f"tpch-sf{scale:g}"
-    if not folder.exists():
-        staging = folder.with_name(folder.name + "-partial")
-        generator = Path(sys.executable).with_name("tpchgen-cli")
-        command = [generator, "parquet", "--scale-factor", str(scale), "--output-dir", staging]
-        subprocess.run([str(word) for word in command], check=True)
-        staging.rename(folder)
-    return folder
-
-
-def tpch() -> Workload:
-    texts = HOME / "tpch-queries.json"
-    if not texts.exists():
-        packages = HOME / "tpch-extension"
-        wanted = [f"duckdb{name}=={TPCH_EXTENSION_VERSION}" for name in ("", "-extension-tpch")]
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade"]
-        subprocess.run([*pip, "--target", str(packages), *wanted], check=True)
-        environment = os.environ | {"PYTHONPATH": str(packages)}
-        dump = subprocess.check_output([sys.executable, "-c", DUMP_TPCH], env=environment)
-        texts.write_bytes(dump)
-    return Workload("TPC-H", {f"Q{number}": sql for number, sql in json.loads(texts.read_text())})
-
-
-LOADERS: dict[str, Callable[[], Workload]] = {
-    "tpch": tpch,
-    "scans": lambda: Workload("Scans", SCANS),
-    "hard-scans": lambda: Workload("Hard scans", HARD_SCANS),
-    "round-trips": lambda: Workload("Round trips", ROUND_TRIPS),
+WORKLOADS = {
+    "tpch": Workload("TPC-H", tpch.data, tpch.queries),
+    "tpch-params": Workload("TPC-H with other parameters", tpch.data, tpch.other_queries),
+    "scans": Workload("Scans", tpch.data, lambda: scans.SCANS),
+    "hard-scans": Workload("Hard scans", tpch.data, lambda: scans.HARD_SCANS),
+    "round-trips": Workload("Round trips", tpch.data, lambda: scans.ROUND_TRIPS),
+    "tpch-shuffled": Workload("TPC-H shuffled", tpch.shuffled_data, tpch.queries),
+    "tpcds": Workload("TPC-DS", tpcds.data, tpcds.queries),
+    "web": Workload("Web analytics", web.data, web.queries),
 }
+
+# By data set and then by the workload's name, the queries to run.
+Selection = dict[DataSet, dict[str, dict[str, str]]]
+
+
+def select(keys: list[str], labels: list[str] | None) -> Selection:
+    """Those workloads' queries, or only those with `labels`, so that each data set loads once."""
+    selection: Selection = {}
+    unmatched = set(labels or [])
+    for workload in [WORKLOADS[key] for key in keys]:
+        queries = workload.queries()
+        unmatched -= queries.keys()
+        if wanted := {name: sql for name, sql in queries.items() if not labels or name in labels}:
+            selection.setdefault(workload.data, {})[workload.name] = wanted
+    if unmatched:
+        raise LookupError(f"no query is labelled {', '.join(sorted(unmatched))}")
+    return selection

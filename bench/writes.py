@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from answers import difference
-from engines import Firesteel, Peer, PostgreSQL, Server, postgresql_program
+from engines import Firesteel, PostgreSQL, Server, postgresql_program
+from peers import Peer
 from report import print_header, print_row, print_times, print_times_header
 
 LINEITEM = """(
@@ -148,7 +149,7 @@ def measure_commits(servers: list[Server], commits: int) -> list[str]:
 def measure(binary: Path, data: Path, runs: int, commits: int) -> list[str]:
     """Prints the tables against PostgreSQL, and gives the disagreements."""
     with (
-        closing(Firesteel(binary, data, cached=False, extended=False)) as ours,
+        closing(Firesteel(binary, data, "parquet-again", extended=False)) as ours,
         closing(PostgreSQL()) as theirs,
     ):
         # Commits come first, while PostgreSQL has no dead rows to vacuum.
@@ -172,7 +173,7 @@ def measure_create_table_as(binary: Path, data: Path, runs: int, modes: list[str
     faults = []
     for mode in modes:
         with (
-            closing(Firesteel(binary, data, mode == "cached", extended=False)) as ours,
+            closing(Firesteel(binary, data, mode, extended=False)) as ours,
             closing(Peer("DuckDB", data, mode == "cached")) as theirs,
             tempfile.TemporaryDirectory() as folder,
         ):
