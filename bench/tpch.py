@@ -80,7 +80,8 @@ def data(scale: float) -> Path:
 def write_shuffled(scale: float, folder: Path) -> None:
     import duckdb
 
-    with duckdb.connect(config={"temp_directory": str(folder / "spill")}) as connection:
+    spill = str(folder / "spill")
+    with duckdb.connect(config={"memory_limit": "4GB", "temp_directory": spill}) as connection:
         connection.execute("SET enable_progress_bar = false")
         connection.execute(SPREAD)
         for table in tables(data(scale)):
