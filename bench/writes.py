@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from answers import difference
-from engines import Firesteel, Peer, PostgreSQL, Server, postgresql_program
+from engines import Firesteel, PostgreSQL, Server, postgresql_program
+from peers import Peer
 from report import print_header, print_row, print_times, print_times_header
 
 LINEITEM = """(
