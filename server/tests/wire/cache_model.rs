@@ -57,7 +57,7 @@ const GRAMMAR: &Grammar = &[
             "DELETE FROM @ WHERE v = 7",
             "OPTIMIZE @",
             "BEGIN",
-            "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM t0",
+            "COMMIT; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM t0",
             "COMMIT",
             "COMMIT",
             "ROLLBACK",
