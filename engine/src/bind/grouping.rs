@@ -1,10 +1,11 @@
 //! GROUP BY, with its grouping sets.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use datafusion::common::Column;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, JoinType, LogicalPlan, lit};
 use firesteel_catalog::{Base, Error, Result, Type, bail, error};
 use itertools::Itertools;
 use sqlparser::ast::{Expr as Ast, GroupByExpr};
@@ -16,7 +17,7 @@ use super::{Binder, Named, Typed};
 use crate::parse::{At, Name, is_distinct_sets};
 use crate::plan::build;
 use crate::plan::inspect::{replace, walk};
-use crate::postgres::aggregate::extreme;
+use crate::postgres::aggregate::{extreme, sum};
 
 /// As in PostgreSQL.
 const MAX_GROUPING_SETS: usize = 4096;
@@ -336,8 +337,13 @@ impl Binder<'_> {
             group_by.sets.iter().positions(test).map(|number| number as i32).collect_vec()
         };
         let (numbers, set) = self.number_table(numbers_where(&|_| true))?;
+        let is_count = calls
+            .iter()
+            .map(|call| function_of(call).is_some_and(|own| own.name() == "count"))
+            .collect_vec();
+        let (input, all_keys, calls) = self.group_finest_first(input, &group_by.keys, calls)?;
         let mut keys = Vec::new();
-        for (position, key) in group_by.keys.iter().enumerate() {
+        for (position, key) in all_keys.iter().enumerate() {
             let has_key = set.clone().in_list(
                 numbers_where(&|keys| keys.contains(&position)).into_iter().map(lit).collect(),
                 false,
@@ -354,7 +360,14 @@ impl Binder<'_> {
         }
         // An empty set has its one group even when there are no rows.
         let (required, required_set) = self.number_table(empty_sets)?;
-        let values = super::decorrelate::values_when_empty(&grouped);
+        let mut values = build::columns(&grouped);
+        if let LogicalPlan::Aggregate(own) = &grouped {
+            let results =
+                grouped.schema().columns().into_iter().zip(&mut values).skip(own.group_expr.len());
+            for ((column, value), _) in results.zip(is_count).filter(|(_, is_count)| *is_count) {
+                *value = build::or_else(value.clone(), lit(0i64)).alias(column.name);
+            }
+        }
         let joined = build::join(
             required,
             grouped,
@@ -363,6 +376,46 @@ impl Binder<'_> {
         )?;
         let (named, set) = self.name_freshly("set", build::or_else(set, required_set));
         Ok((build::project(joined, values.into_iter().chain([named]).collect())?, outputs, set))
+    }
+
+    /// If the results of all `calls` can be merged, groups by all keys at once, so that only those
+    /// groups are copied for each set. Gives the input, keys and calls that are then to be used.
+    fn group_finest_first(
+        &mut self,
+        input: LogicalPlan,
+        keys: &[Typed],
+        calls: Vec<Expr>,
+    ) -> Result<(LogicalPlan, Vec<Typed>, Vec<Expr>)> {
+        let merger = |call: &Expr| {
+            let (function, Expr::Alias(named)) = (function_of(call)?, call) else { return None };
+            let function = match function.name() {
+                "count" => sum(Type::INT8),
+                "sum" | "min" | "max" => function.clone(),
+                _ => return None,
+            };
+            let is_distinct =
+                matches!(named.expr.as_ref(), Expr::AggregateFunction(own) if own.params.distinct);
+            (!is_distinct && !call.is_volatile()).then(|| (function, named.clone()))
+        };
+        let mergers: Option<Vec<_>> = calls.iter().map(merger).collect();
+        let Some(mergers) =
+            mergers.filter(|_| !keys.is_empty() && self.context.settings().fast_paths)
+        else {
+            return Ok((input, keys.to_vec(), calls));
+        };
+        let (partial, merged) = mergers
+            .into_iter()
+            .map(|(function, named)| {
+                let (partial, column) = self.name_freshly("partial", *named.expr);
+                (partial, function.call(vec![column]).alias(named.name))
+            })
+            .unzip();
+        let (grouped, outputs) = self.group(input, keys, partial)?;
+        Ok((
+            grouped,
+            outputs.into_iter().zip(keys).map(|(own, key)| Typed::new(own, key.ty)).collect(),
+            merged,
+        ))
     }
 
     fn number_table(&mut self, numbers: Vec<i32>) -> Result<(LogicalPlan, Expr)> {
@@ -425,4 +478,14 @@ fn grouping_bits(arguments: &[Expr], group_by: &GroupBy, set: &Expr) -> Result<E
         .zip(0i32..)
         .map(|(keys, number)| (set.clone().eq(lit(number)), lit(bits(keys))));
     Ok(build::case(branches.collect(), None))
+}
+
+/// The function of a named aggregate call.
+fn function_of(call: &Expr) -> Option<&Arc<AggregateUDF>> {
+    match call {
+        Expr::Alias(named) if let Expr::AggregateFunction(own) = named.expr.as_ref() => {
+            Some(&own.func)
+        }
+        _ => None,
+    }
 }

@@ -22,6 +22,8 @@ pub struct Text {
     bytes: Box<[u8]>,
     /// The symbols, and the length of each value before compression.
     compression: Option<(Arc<CompressorParts>, Packed)>,
+    /// How many more bytes than characters each value has, unless all are ASCII.
+    continuations: Option<Packed>,
 }
 
 /// Encodes the chunks of one column, training on the first that is large enough.
@@ -35,6 +37,15 @@ impl TextEncoder {
     pub fn encode(&mut self, values: &[&[u8]]) -> Option<Text> {
         let total: usize = values.iter().map(|value| value.len()).sum();
         i32::try_from(total).ok()?;
+        let count = |value: &&[u8]| {
+            if value.is_ascii() {
+                0
+            } else {
+                value.iter().filter(|&&byte| byte >> 6 == 0b10).count() as i64
+            }
+        };
+        let continuations =
+            Some(Packed::new(&values.iter().map(count).collect_vec())).filter(|own| own.max > 0);
         if total >= MIN_COMPRESSED_BYTES {
             let (compressor, symbols) = self.trained.get_or_insert_with(|| {
                 let compressor = Compressor::train(&values.to_vec());
@@ -52,6 +63,7 @@ impl TextEncoder {
                     offsets,
                     bytes: bytes.as_slice().into(),
                     compression: Some((symbols.clone(), lengths)),
+                    continuations,
                 });
             }
         }
@@ -63,6 +75,7 @@ impl TextEncoder {
             offsets: [0].into_iter().chain(ends).collect(),
             bytes: values.concat().into(),
             compression: None,
+            continuations,
         })
     }
 }
@@ -71,6 +84,7 @@ impl Text {
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.offsets)
             + self.bytes.len()
+            + self.continuations.as_ref().map_or(0, Packed::bytes)
             + self.compression.as_ref().map_or(0, |(_, lengths)| lengths.bytes())
     }
 
@@ -81,8 +95,18 @@ impl Text {
     fn lengths(&self, rows: Rows) -> Vec<usize> {
         match &self.compression {
             Some((_, lengths)) => lengths.map(rows, |length| length as usize),
-            None => (0..rows.len()).map(|index| self.span(rows.get(index), rows.get(index) + 1).len()).collect(),
+            None => (0..rows.len())
+                .map(|index| self.span(rows.get(index), rows.get(index) + 1).len())
+                .collect(),
         }
+    }
+
+    pub fn characters(&self, rows: Rows) -> Vec<usize> {
+        let mut counts = self.lengths(rows);
+        let continuations =
+            self.continuations.iter().flat_map(|own| own.map(rows, |count| count as usize));
+        counts.iter_mut().zip(continuations).for_each(|(count, more)| *count -= more);
+        counts
     }
 
     /// The values end to end.
@@ -91,13 +115,17 @@ impl Text {
             Rows::Range { start, end } => Cow::Borrowed(self.span(start, end)),
             Rows::List(list) => {
                 let mut gathered = Vec::new();
-                list.iter().for_each(|&row| gathered.extend_from_slice(self.span(row.into(), usize::from(row) + 1)));
+                list.iter().for_each(|&row| {
+                    gathered.extend_from_slice(self.span(row.into(), usize::from(row) + 1))
+                });
                 Cow::Owned(gathered)
             }
         };
         // Codes do not span values, so all of them can be expanded in one call.
         match &self.compression {
-            Some((parts, _)) => Decompressor::new(&parts.symbols, &parts.lengths).decompress(&stored).into(),
+            Some((parts, _)) => {
+                Decompressor::new(&parts.symbols, &parts.lengths).decompress(&stored).into()
+            }
             None => stored,
         }
     }
@@ -105,19 +133,28 @@ impl Text {
     pub fn decode(&self, rows: Rows, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
         let mut bytes = self.expand(rows).into_owned();
         bytes.shrink_to_fit();
-        let strings = StringArray::try_new(OffsetBuffer::from_lengths(self.lengths(rows)), bytes.into(), nulls)?;
+        let strings = StringArray::try_new(
+            OffsetBuffer::from_lengths(self.lengths(rows)),
+            bytes.into(),
+            nulls,
+        )?;
         Ok(Arc::new(StringViewArray::from(&strings)))
     }
 
     /// The places in `rows` of the values that pass, and perhaps of some more.
     pub fn sift(&self, rows: Rows, sieve: &Sieve) -> Vec<usize> {
         let lengths = self.lengths(rows);
-        let finder = match sieve {
-            Sieve::Length(wanted) => return lengths.iter().positions(|own| own == wanted).collect(),
-            Sieve::Containing(finder) => finder,
+        let (finder, ignores_case) = match sieve {
+            Sieve::Length(wanted) => {
+                return lengths.iter().positions(|own| own == wanted).collect();
+            }
+            Sieve::Containing { finder, ignores_case } => (finder, *ignores_case),
         };
         // One search runs through all values, so that short ones do not each pay for a start.
-        let (bytes, mut passed, mut end) = (self.expand(rows), Vec::new(), 0);
+        let (mut bytes, mut passed, mut end) = (self.expand(rows), Vec::new(), 0);
+        if ignores_case {
+            bytes.to_mut().make_ascii_lowercase();
+        }
         let mut ends = lengths.into_iter().enumerate();
         while let Some(found) = finder.find(&bytes[end..]).map(|offset| end + offset) {
             let holder = ends.find(|(_, length)| {
@@ -127,7 +164,13 @@ impl Text {
             let Some((index, _)) = holder else { break };
             passed.push(index);
         }
-        passed
+        // Some other letters are ASCII in lower case.
+        let Some(continuations) = self.continuations.as_ref().filter(|_| ignores_case) else {
+            return passed;
+        };
+        let unsure =
+            continuations.map(rows, |count| count > 0).into_iter().positions(|is_unsure| is_unsure);
+        passed.into_iter().merge(unsure).dedup().collect()
     }
 }
 
@@ -135,11 +178,16 @@ impl Text {
 pub enum Sieve {
     /// In bytes.
     Length(usize),
-    Containing(Box<Finder<'static>>),
+    Containing {
+        finder: Box<Finder<'static>>,
+        ignores_case: bool,
+    },
 }
 
 impl Sieve {
-    pub fn containing(part: &str) -> Self {
-        Self::Containing(Box::new(Finder::new(part).into_owned()))
+    /// To ignore case, `part` must be ASCII.
+    pub fn containing(part: &str, ignores_case: bool) -> Self {
+        let part = if ignores_case { part.to_ascii_lowercase() } else { part.to_owned() };
+        Self::Containing { finder: Box::new(Finder::new(&part).into_owned()), ignores_case }
     }
 }

@@ -3,6 +3,8 @@
 
 mod conditions;
 mod filters;
+mod outer_joins;
+mod shared_filters;
 mod single_use;
 
 use std::sync::{Arc, LazyLock};
@@ -20,6 +22,7 @@ use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 use firesteel_catalog::Result;
+pub use shared_filters::shared_filters;
 pub use single_use::inline_single_uses;
 
 use crate::error::FromDataFusion;
@@ -39,6 +42,7 @@ static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
         Arc::new(filters::MoveFiltersDown),
         // Again, for the conditions that have just reached their joins.
         Arc::new(ExtractEquijoinPredicate::new()),
+        Arc::new(outer_joins::NarrowOuterJoins),
         Arc::new(SingleDistinctToGroupBy::new()),
         Arc::new(OptimizeProjections::new()),
     ])

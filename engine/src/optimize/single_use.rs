@@ -10,7 +10,7 @@ use crate::error::{FromDataFusion, IntoDataFusion};
 use crate::plan::inspect::walk_plan;
 use crate::plan::{Marker, MarkerNode};
 
-fn shared(plan: &LogicalPlan) -> Option<(usize, &LogicalPlan)> {
+pub fn shared(plan: &LogicalPlan) -> Option<(usize, &LogicalPlan)> {
     match MarkerNode::of(plan)? {
         MarkerNode { marker: Marker::Shared(number), input, .. } => Some((*number, input)),
         _ => None,

@@ -7,6 +7,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 
+use arrow::datatypes::i256;
 use bigdecimal::num_bigint::BigInt;
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 use firesteel_catalog::{Error, MAX_PRECISION, NUMERIC_WIDTH, Result, error};
@@ -288,7 +289,31 @@ impl Numeric {
             .and_then(|dividend| {
                 Self::checked(divide_rounded(dividend, divisor.coefficient), scale)
             });
-        narrow.map_or_else(|| Self::from_big_at(&(self.to_big() / divisor.to_big()), scale), Ok)
+        let wide = || {
+            let shift = u32::try_from(scale + divisor.scale - self.scale).ok()?;
+            let twice = i256::from(10)
+                .checked_pow(shift)?
+                .checked_mul(i256::from_i128(self.coefficient))?
+                .checked_mul(2.into())?;
+            let twice = twice.checked_div(i256::from_i128(divisor.coefficient))?.to_i128()?;
+            Self::checked(divide_rounded(twice, 2), scale).map(Self::normalized)
+        };
+        narrow
+            .or_else(wide)
+            .map_or_else(|| Self::from_big_at(&(self.to_big() / divisor.to_big()), scale), Ok)
+    }
+
+    /// Rounded to `scale`, which is neither negative nor less than this number's own. The number
+    /// is not negative.
+    pub fn square_root(self, scale: i32) -> Result<Self> {
+        let shifted = BigInt::from(self.coefficient)
+            * BigInt::from(10).pow((2 * scale - self.scale).unsigned_abs());
+        let root: BigInt = ((shifted << 2u8).sqrt() + 1) >> 1;
+        let narrow = root.to_i128().and_then(|root| Self::checked(root, scale));
+        narrow.map_or_else(
+            || Self::from_big_rounded(&BigDecimal::new(root, scale.into())),
+            |own| Ok(own.normalized()),
+        )
     }
 
     /// An inexact result, rounded to `scale` and to 38 digits.

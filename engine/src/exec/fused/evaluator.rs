@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, Int32Array, UInt32Array,
+};
 use arrow::compute::take;
-use datafusion::physical_plan::aggregates::group_values::GroupValues;
+
 use firesteel_catalog::{Error, Result};
 
+use super::dictionary::Dictionary;
 use super::formula::{FormulaId, Formulas, Shape, Sieved};
 use super::lookup::Lookups;
 use super::program::{Instruction, Program, Register};
 use super::specialize::Specializer;
 use super::{VECTOR_ROWS, kernels};
 use crate::encoding::{Chunk, Rows, Values, integers, with_offsets};
-use crate::error::FromDataFusion;
 
 struct Vector {
     values: Box<[i64]>,
@@ -25,7 +27,7 @@ pub struct Evaluator {
     pub formulas: Arc<Formulas>,
     pub lookups: Lookups,
     /// For each group key that is not an integer, the numbers given to its values.
-    pub dictionaries: Vec<Box<dyn GroupValues>>,
+    pub dictionaries: Vec<Dictionary>,
     registers: Vec<Vector>,
     /// What Arrow has computed for the current vector.
     computed: Vec<(FormulaId, ArrayRef)>,
@@ -147,7 +149,7 @@ impl Evaluator {
             },
             Instruction::Intern(id, dictionary) => {
                 let values = self.arrow(id, chunk, rows)?;
-                out.copy_from_slice(&intern(self.dictionaries[dictionary].as_mut(), values)?);
+                out.copy_from_slice(&self.dictionaries[dictionary].intern(values)?);
             }
         }
         Ok(())
@@ -164,6 +166,12 @@ impl Evaluator {
         };
         let values = match &formulas[id].shape {
             Shape::Column(column) => decode(column)?,
+            &Shape::Length(column) if let Values::Text(text) = &chunk.columns[column].values => {
+                Arc::new(Int32Array::new(
+                    text.characters(rows).into_iter().map(|count| count as i32).collect(),
+                    chunk.columns[column].nulls_at(rows),
+                ))
+            }
             _ if let Some(Sieved { column, sieve, otherwise }) = &formulas[id].sieved
                 && let Values::Text(text) = &chunk.columns[*column].values =>
             {
@@ -171,9 +179,17 @@ impl Evaluator {
                 let mut truth = BooleanBufferBuilder::new(rows.len());
                 truth.append_n(rows.len(), *otherwise);
                 if !passed.is_empty() {
-                    let own: Vec<u16> = passed.iter().map(|&index| rows.get(index) as u16).collect();
-                    let answers = formulas.evaluate(id, vec![text.decode(Rows::of(&own), None)?], own.len())?;
-                    passed.into_iter().zip(answers.as_boolean().values()).for_each(|(index, holds)| truth.set_bit(index, holds));
+                    let own: Vec<u16> =
+                        passed.iter().map(|&index| rows.get(index) as u16).collect();
+                    let answers = formulas.evaluate(
+                        id,
+                        vec![text.decode(Rows::of(&own), None)?],
+                        own.len(),
+                    )?;
+                    passed
+                        .into_iter()
+                        .zip(answers.as_boolean().values())
+                        .for_each(|(index, holds)| truth.set_bit(index, holds));
                 }
                 Arc::new(BooleanArray::new(truth.finish(), chunk.columns[*column].nulls_at(rows)))
             }
@@ -198,10 +214,4 @@ impl Evaluator {
         self.computed.push((id, values.clone()));
         Ok(values)
     }
-}
-
-pub fn intern(dictionary: &mut dyn GroupValues, values: ArrayRef) -> Result<Vec<i64>> {
-    let mut numbers = Vec::with_capacity(values.len());
-    dictionary.intern(&[values], &mut numbers).sql()?;
-    Ok(numbers.into_iter().map(|number| number as i64).collect())
 }

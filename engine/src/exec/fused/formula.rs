@@ -9,10 +9,11 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
+    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr,
+    Literal, NotExpr,
 };
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
-use firesteel_catalog::{Result, Type};
+use firesteel_catalog::{Base, Result, Type};
 use itertools::Itertools;
 
 use crate::encoding::Sieve;
@@ -54,6 +55,8 @@ pub enum Shape {
         branches: Vec<(FormulaId, FormulaId)>,
         otherwise: Option<FormulaId>,
     },
+    /// The characters in a column of text.
+    Length(usize),
     /// Only Arrow can evaluate it.
     Opaque,
 }
@@ -124,7 +127,9 @@ impl Formulas {
             shape,
             data_type,
             columns,
-            is_volatile, sieved: sieved(expr), expr: expr.clone(),
+            is_volatile,
+            sieved: sieved(expr),
+            expr: expr.clone(),
             narrowed: OnceLock::new(),
         });
         if !is_volatile {
@@ -188,6 +193,12 @@ impl Formulas {
     }
 
     fn call_shape(&mut self, expr: &ScalarFunctionExpr) -> Result<Shape> {
+        if let ("length", [text]) = (expr.name(), expr.args())
+            && let Some(column) = text.downcast_ref::<Column>()
+            && ScalarCall::of(expr.fun()).is_some_and(|call| call.types[0].is(Base::Text))
+        {
+            return Ok(Shape::Length(column.index()));
+        }
         let is_exact = |ty: &Type| exact_digits(*ty).is_some();
         let call = ScalarCall::of(expr.fun())
             .filter(|call| is_exact(&call.result) && call.types.iter().all(is_exact));
@@ -237,22 +248,26 @@ impl Formulas {
     }
 }
 
-/// Recognises LIKE and equality between a column and constant text.
+/// Recognises LIKE, ILIKE and equality between a column and constant text.
 fn sieved(expr: &PhysicalExprRef) -> Option<Sieved> {
     let [text, constant] = expr.children()[..] else { return None };
     let column = text.downcast_ref::<Column>()?.index();
     let constant = constant.downcast_ref::<Literal>()?.value().try_as_str()??;
     let like = || {
         let longest = constant.split(['%', '_']).max_by_key(|part| part.len())?;
-        (!longest.is_empty() && !constant.contains('\\')).then(|| Sieve::containing(longest))
+        (!longest.is_empty() && !constant.contains('\\')).then_some(longest)
     };
     let (sieve, otherwise) = if let Some(own) = expr.downcast_ref::<LikeExpr>() {
-        (like().filter(|_| !own.case_insensitive())?, own.negated())
+        (Sieve::containing(like().filter(|_| !own.case_insensitive())?, false), own.negated())
     } else if let Some(own) = expr.downcast_ref::<BinaryExpr>() {
         let is_equality = matches!(own.op(), Operator::Eq | Operator::NotEq);
         (is_equality.then_some(Sieve::Length(constant.len()))?, *own.op() == Operator::NotEq)
     } else {
-        (like().filter(|_| expr.downcast_ref::<ScalarFunctionExpr>().is_some_and(|own| own.name() == "~~"))?, false)
+        match expr.downcast_ref::<ScalarFunctionExpr>()?.name() {
+            "~~" => (Sieve::containing(like()?, false), false),
+            "~~*" => (Sieve::containing(like().filter(|part| part.is_ascii())?, true), false),
+            _ => return None,
+        }
     };
     Some(Sieved { column, sieve, otherwise })
 }

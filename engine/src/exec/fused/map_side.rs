@@ -5,21 +5,21 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::logical_expr::EmitTo;
+
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::aggregates::group_values::new_group_values;
-use datafusion::physical_plan::aggregates::order::GroupOrdering;
+
 use datafusion::physical_plan::metrics::{Count, MetricBuilder};
 use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use super::accumulators::{Accumulators, Aggregate};
-use super::evaluator::{Evaluator, intern};
+use super::dictionary::Dictionary;
+use super::evaluator::Evaluator;
 use super::formula::{FormulaId, Formulas, Shape};
 use super::groups::{Groups, Keys};
 use super::program::{Instruction, Program, Register, Table};
@@ -27,7 +27,7 @@ use super::specialize::Specializer;
 use super::{VECTOR_ROWS, kernels};
 use crate::encoding::integers::{self, Source};
 use crate::encoding::{Chunk, Rows};
-use crate::error::FromDataFusion;
+
 use crate::exec::operator::Run;
 use crate::exec::{ROWS_BEFORE_MAP_SIDE, in_batches};
 
@@ -66,7 +66,7 @@ impl Recipe {
         for ((expr, _), field) in partial.group_expr().expr().iter().zip(schema.fields()) {
             let (id, dictionary) =
                 (add(expr)?, keys.iter().filter(|key| matches!(key, Key::Interned { .. })).count());
-                        keys.push(match integers::always_fits(field.data_type()) {
+            keys.push(match integers::always_fits(field.data_type()) {
                 true => Key::Integer { id, is_nullable: may_be_null(expr) },
                 false => Key::Interned { id, dictionary },
             });
@@ -94,7 +94,13 @@ impl Recipe {
             partial.group_expr().expr().iter().filter_map(|(expr, _)| inline(expr)).join(", ");
 
         let description = format!("keys=[{key_texts}], aggregates=[{}]", calls.format(", "));
-        Some(Self { formulas: Arc::new(formulas), keys, aggregates: aggregates.into(), schema, description })
+        Some(Self {
+            formulas: Arc::new(formulas),
+            keys,
+            aggregates: aggregates.into(),
+            schema,
+            description,
+        })
     }
 }
 
@@ -112,14 +118,16 @@ pub struct MapSide {
 impl MapSide {
     /// `rows` is about how many will come.
     pub fn new(recipe: Arc<Recipe>, rows: usize, run: &Run, context: &TaskContext) -> Result<Self> {
-        let nullable = recipe.keys.iter().filter(|key| matches!(key, Key::Integer { is_nullable: true, .. }));
+        let nullable =
+            recipe.keys.iter().filter(|key| matches!(key, Key::Integer { is_nullable: true, .. }));
         let width = recipe.keys.len() + nullable.count();
         let mut own = Self {
             evaluator: Evaluator::new(recipe.formulas.clone()),
             groups: (width > 0).then(|| Groups::new(width, rows)),
             accumulators: Accumulators::new(recipe.aggregates.clone(), width > 0)?,
             has_rows: false,
-            input_rows: MetricBuilder::new(run.metrics).counter(ROWS_BEFORE_MAP_SIDE, run.partition),
+            input_rows: MetricBuilder::new(run.metrics)
+                .counter(ROWS_BEFORE_MAP_SIDE, run.partition),
             memory: MemoryConsumer::new("map-side aggregation").register(context.memory_pool()),
             recipe,
         };
@@ -134,14 +142,8 @@ impl MapSide {
             .iter()
             .zip(self.recipe.schema.fields())
             .filter(|(key, _)| matches!(key, Key::Interned { .. }));
-        let dictionary = |(_, field): (_, &Arc<arrow::datatypes::Field>)| {
-            new_group_values(
-                Arc::new(Schema::new([Arc::new(field.as_ref().clone().with_nullable(true))])),
-                &GroupOrdering::None,
-            )
-            .sql()
-        };
-        self.evaluator.dictionaries = interned.map(dictionary).try_collect()?;
+        self.evaluator.dictionaries =
+            interned.map(|(_, field)| Dictionary::new(field)).try_collect()?;
         Ok(())
     }
 
@@ -151,8 +153,7 @@ impl MapSide {
             return Ok(Vec::new());
         }
         self.consume(chunk, selected)?;
-        let dictionaries =
-            self.evaluator.dictionaries.iter().map(|dictionary| dictionary.size()).sum::<usize>();
+        let dictionaries = self.evaluator.dictionaries.iter().map(Dictionary::bytes).sum::<usize>();
         let bytes = self.groups.as_ref().map_or(0, Groups::bytes)
             + self.accumulators.bytes()
             + dictionaries;
@@ -185,7 +186,7 @@ impl MapSide {
                     if let Some(lookup) = specializer.lookups.get(specializer.formulas, id, chunk) {
                         if lookup.interned.get().is_none() {
                             let numbers =
-                                intern(dictionaries[dictionary].as_mut(), lookup.results.clone())?;
+                                dictionaries[dictionary].intern(lookup.results.clone())?;
                             lookup.interned.get_or_init(|| Table(numbers.into()));
                         }
                         tabulated = specializer.look_up(id, &lookup, lookup.interned.wait());
@@ -222,7 +223,9 @@ impl MapSide {
 
     fn are_keys_sorted(&self, chunk: &Chunk) -> bool {
         let packed = |key: &Key| match *key {
-            Key::Integer { id, .. } if let Shape::Column(column) = self.recipe.formulas[id].shape => {
+            Key::Integer { id, .. }
+                if let Shape::Column(column) = self.recipe.formulas[id].shape =>
+            {
                 chunk.columns[column].packed()
             }
             _ => None,
@@ -235,8 +238,8 @@ impl MapSide {
     /// Gives the groups' partial states, and forgets them.
     pub fn flush(&mut self) -> Result<Vec<RecordBatch>> {
         if !self.has_rows {
- return Ok(Vec::new());
- }
+            return Ok(Vec::new());
+        }
         let mut stored =
             self.groups.as_mut().map(Groups::take_keys).unwrap_or_default().into_iter();
         let mut columns: Vec<ArrayRef> = Vec::new();
@@ -251,10 +254,9 @@ impl MapSide {
                     integers::to_array(Source::Slice(&values), field.data_type(), nulls)?
                 }
                 Key::Interned { dictionary, .. } => {
-                    let entries =
-                        self.evaluator.dictionaries[dictionary].emit(EmitTo::All).sql()?;
+                    let entries = self.evaluator.dictionaries[dictionary].take_values()?;
                     take(
-                        &entries[0],
+                        &entries,
                         &UInt64Array::from_iter_values(values.iter().map(|&number| number as u64)),
                         None,
                     )?

@@ -13,12 +13,13 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `scan`, `aggregate`, `streamed` | The operators |
-//! | `filter` | A chunk's selection vector |
-//! | `map_side`, `groups`, `hashed`, `accumulators` | Map-side aggregation |
+//! | `filter`, `top` | A chunk's selection vector |
+//! | `map_side`, `groups`, `hashed`, `dictionary`, `accumulators` | Map-side aggregation |
 //! | `kernels` | The loops, compiled for each instruction set |
 
 mod accumulators;
 mod aggregate;
+mod dictionary;
 mod evaluator;
 mod filter;
 mod formula;
@@ -31,6 +32,7 @@ mod program;
 mod scan;
 mod specialize;
 mod streamed;
+mod top;
 
 pub use accumulators::{groups_accumulator, sums_to_array};
 pub use aggregate::FusedAggregateExec;

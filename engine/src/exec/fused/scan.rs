@@ -7,8 +7,8 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use firesteel_catalog::Result;
 use itertools::Itertools;
@@ -16,6 +16,7 @@ use itertools::Itertools;
 use super::evaluator::Evaluator;
 use super::filter::Filter;
 use super::formula::{FormulaId, Formulas};
+use super::top::Top;
 use crate::encoding::{Chunk, EncodedTable, Rows};
 use crate::error::FromDataFusion;
 use crate::exec::key_filter::KeyFilters;
@@ -36,6 +37,7 @@ pub struct CachedScanExec {
     /// These and `outputs` are over all the table's columns.
     conjuncts: Vec<PhysicalExprRef>,
     outputs: Vec<(PhysicalExprRef, String)>,
+    top: Option<Top>,
 }
 
 impl CachedScanExec {
@@ -52,6 +54,7 @@ impl CachedScanExec {
             scanned: columns.into(),
             key_filters: KeyFilters::default(),
             conjuncts: Vec::new(),
+            top: None,
         }
     }
 
@@ -88,6 +91,12 @@ impl CachedScanExec {
     pub fn projected(&self, outputs: &[(PhysicalExprRef, String)]) -> Option<Self> {
         let outputs = outputs.iter().map(|(expr, name)| Some((self.inline(expr)?, name.clone())));
         Some(Self { outputs: outputs.collect::<Option<_>>()?, ..self.clone() })
+    }
+
+    /// For a sort that wants only its first `count` rows, and starts with `key`.
+    pub fn before_top(&self, key: &PhysicalSortExpr, count: usize) -> Option<Self> {
+        let top = Top::new(self.source_column(&key.expr)?, key.options, count);
+        Some(Self { top: Some(top), ..self.clone() })
     }
 
     /// The table's column that an output shows unchanged, if any.
@@ -128,7 +137,8 @@ impl CachedScanExec {
     /// Whether bounds leave at most `most` chunks to read.
     pub fn reads_at_most(&self, most: usize) -> bool {
         let Ok((formulas, conjuncts)) = self.formulas() else { return false };
-        let (mut evaluator, filter) = (Evaluator::new(Arc::new(formulas)), Filter::new(conjuncts, Vec::new()));
+        let (mut evaluator, filter) =
+            (Evaluator::new(Arc::new(formulas)), Filter::new(conjuncts, Vec::new()));
         self.table
             .chunks()
             .filter(|chunk| filter.specialize(&mut evaluator, chunk).is_some())
@@ -151,8 +161,11 @@ impl CachedScanExec {
         let outputs = formulas.add_all(self.outputs.iter().map(|(expr, _)| expr))?;
         let (mut evaluator, mut filter) =
             (Evaluator::new(Arc::new(formulas)), self.filter(conjuncts));
+        let mut top = self.top.clone();
         Ok(move |chunk: &Chunk| {
-            let pieces = counts.select(&mut filter, &mut evaluator, chunk)?.pieces(BATCH_ROWS);
+            let selected = counts.select(&mut filter, &mut evaluator, chunk)?;
+            let best = top.as_mut().and_then(|top| top.keep(chunk, selected));
+            let pieces = best.as_deref().map_or(selected, Rows::of).pieces(BATCH_ROWS);
             let decode = |rows: Rows| {
                 evaluator.start_vector(rows);
                 let columns = outputs
@@ -228,6 +241,7 @@ impl Operator for CachedScanExec {
 
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.describe_source(f)?;
+        self.top.iter().try_for_each(|top| write!(f, ", top={}", top.count))?;
         write!(f, ", columns=[{}]", self.outputs.iter().map(|(expr, _)| expr).join(", "))
     }
 

@@ -48,7 +48,10 @@ impl Specializer<'_> {
 
     fn sieved(&mut self, id: FormulaId) -> Option<Operand> {
         let column = self.formulas[id].sieved.as_ref()?.column;
-        let Values::Text(_) = self.chunk.columns[column].values else { return None };
+        // On its own, such a test gains nothing here. But it cannot fail, so what is around it compiles.
+        let (Values::Text(_) | Values::Plain(_)) = self.chunk.columns[column].values else {
+            return None;
+        };
         let value = self.program.emit(Instruction::Evaluate(id), 0, 1);
         Some(Operand { value, is_present: self.column_presence(column) })
     }
@@ -162,6 +165,11 @@ impl Specializer<'_> {
                         is_present: self.program.choose(when, then.is_present, rest.is_present),
                     })
                 })
+            }
+            &Shape::Length(column) => {
+                let Values::Text(_) = self.chunk.columns[column].values else { return None };
+                let value = self.program.emit(Instruction::Evaluate(id), 0, i32::MAX.into());
+                Some(Operand { value, is_present: self.column_presence(column) })
             }
             Shape::Opaque => None,
         }

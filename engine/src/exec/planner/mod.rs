@@ -15,7 +15,7 @@ mod sources;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::logical_expr::{Filter, LogicalPlan, Projection, RecursiveQuery, Unnest};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, RecursiveQuery, Unnest};
 use datafusion::physical_expr::conjunction;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::empty::EmptyExec;
@@ -39,10 +39,10 @@ use super::round::RoundExec;
 use super::shared::SharedExec;
 use super::{Executor, Plan};
 use crate::error::FromDataFusion;
-use crate::optimize::{inline_single_uses, optimize};
+use crate::optimize::{inline_single_uses, optimize, shared_filters};
 use crate::plan::hint::{HintOutcome, JoinHint};
 use crate::plan::inspect::walk_plan;
-use crate::plan::{Marker, MarkerNode, Table};
+use crate::plan::{Marker, MarkerNode, Table, build};
 use crate::postgres::settings::Settings;
 
 /// The share of rows assumed to pass a filter that cannot be tried on a sample.
@@ -90,6 +90,7 @@ struct Planner<'a> {
     executor: &'a Executor,
     settings: Arc<Settings>,
     shared: HashMap<usize, Planned>,
+    shared_filters: HashMap<usize, Vec<Expr>>,
     /// By the address of the logical node.
     scans: HashMap<usize, sources::Source>,
     /// The working tables that a round scans more than once.
@@ -109,10 +110,15 @@ pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<(Plan, Vec<Hint
         is_in_rounds: false,
         outcomes: Vec::new(),
         observers: Vec::new(),
-scans: HashMap::new(),
+        scans: HashMap::new(),
+        shared_filters: HashMap::new(),
     };
     let hints = hints::hints_in(&logical);
-    let plan = planner.optimized(inline_single_uses(logical)?)?.plan;
+    let logical = optimize(inline_single_uses(logical)?)?;
+    if planner.settings.fast_paths {
+        planner.shared_filters = shared_filters(&logical);
+    }
+    let plan = planner.node(&logical)?.plan;
     planner.refuse_unused_hints(hints);
     Ok((planner.reporting(plan)?, planner.outcomes))
 }
@@ -129,7 +135,9 @@ impl Planner<'_> {
 
     fn node(&mut self, node: &LogicalPlan) -> Result<Planned> {
         match node {
-            LogicalPlan::TableScan(scan) => self.scan(scan).inspect(|planned| self.note_scan(scan, planned)),
+            LogicalPlan::TableScan(scan) => {
+                self.scan(scan).inspect(|planned| self.note_scan(scan, planned))
+            }
             LogicalPlan::Filter(filter) => self.filter(filter),
             LogicalPlan::Projection(projection) => self.projection(projection),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
@@ -202,8 +210,10 @@ impl Planner<'_> {
             }
             Marker::Shared(number) => {
                 if !self.shared.contains_key(number) {
+                    let conditions = self.shared_filters.remove(number).unwrap_or_default();
                     let was_in_rounds = std::mem::take(&mut self.is_in_rounds);
-                    let input = self.optimized(node.input.as_ref().clone())?;
+                    let input =
+                        self.optimized(build::filter(node.input.as_ref().clone(), conditions)?)?;
                     self.is_in_rounds = was_in_rounds;
                     let plan = SharedExec::new(*number).over(vec![input.plan.clone()])?;
                     self.shared.insert(*number, input.with(plan));

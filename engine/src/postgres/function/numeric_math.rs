@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use arrow::array::AsArray;
 use arrow::datatypes::Decimal128Type;
 use bigdecimal::{BigDecimal, FromPrimitive, One, ToPrimitive, Zero};
-use firesteel_catalog::{Result, bail};
+use firesteel_catalog::{MAX_PRECISION, Result, bail};
 
 use super::math::{
     bucket, check_logarithm, check_power, check_root, check_series_length, zero_step,
@@ -117,9 +117,22 @@ fn variance(
     if divisor == 0 {
         return Ok(None);
     }
-    let spread = (squares.to_big() * BigDecimal::from(count) - sum.to_big().square())
-        .max(BigDecimal::zero());
-    let variance = Numeric::from_big_rounded(&spread)?.divided_by(Numeric::new(divisor, 0))?;
+    let narrow = || {
+        let scale = squares.scale().max(2 * sum.scale());
+        let square = Numeric::new(sum.coefficient().checked_pow(2)?, 2 * sum.scale());
+        let spread = squares
+            .rescaled(scale)?
+            .checked_mul(count.into())?
+            .checked_sub(square.rescaled(scale)?)?;
+        Some(Numeric::new(spread.max(0), scale).normalized())
+            .filter(|own| own.digits() <= MAX_PRECISION.into())
+    };
+    let wide = || {
+        (squares.to_big() * BigDecimal::from(count) - sum.to_big().square()).max(BigDecimal::zero())
+    };
+    let variance = narrow()
+        .map_or_else(|| Numeric::from_big_rounded(&wide()), Ok)?
+        .divided_by(Numeric::new(divisor, 0))?;
     let scale = variance.scale().max(MIN_SIGNIFICANT_DIGITS - variance.magnitude() / 2);
     if is_root { square_root(variance, scale).map(Some) } else { Ok(Some(variance)) }
 }
@@ -133,10 +146,7 @@ fn gcd(mut a: Numeric, mut b: Numeric) -> Result<Numeric> {
 
 fn square_root(value: Numeric, scale: i32) -> Result<Numeric> {
     check_root(value.is_negative())?;
-    Numeric::from_big_at(
-        &value.to_big().sqrt().unwrap_or_default(),
-        scale.max(value.scale()).max(0),
-    )
+    value.square_root(scale.max(value.scale()).max(0))
 }
 
 fn series(from: Numeric, to: Numeric, step: Numeric) -> Result<List<Numeric>> {

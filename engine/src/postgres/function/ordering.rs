@@ -1,6 +1,7 @@
 //! Functions that compare values of any one type, in PostgreSQL's order.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -187,33 +188,39 @@ pub static MODE: Function = Function::internal("mode", |call| {
     }))
 });
 
-/// Calls `pick` with each group's sorted values and each fraction that is asked of it, and has
-/// `finish` make one value of each pick.
+/// For each fraction that is asked of a group, calls `pick` with the group's size and a way to find
+/// its nth value. `finish` makes one value of each pick.
 fn percentiles<T>(
     call: &Call,
-    pick: impl Fn(&[usize], f64) -> T,
+    pick: impl Fn(usize, &mut dyn FnMut(usize) -> usize, f64) -> T,
     finish: impl FnOnce(&Collected, Vec<Option<T>>) -> Result<ArrayRef>,
 ) -> Result<ArrayRef> {
     let collected = Collected::new(call, false)?;
     let (mut shape, mut picks) = (ListShape::new(call.rows), Vec::new());
     for row in 0..call.rows {
-        let sorted = collected
-            .lists
-            .get(row)
-            .map(|range| collected.sorted(range))
-            .filter(|sorted| !sorted.is_empty());
+        let mut positions = collected.lists.get(row).unwrap_or_default().collect_vec();
+        let size = positions.len();
         let fractions = match call.result.is_array {
-            true => call.reader::<List<f64>>(2)?.get(row).filter(|_| sorted.is_some()),
+            true => call.reader::<List<f64>>(2)?.get(row).filter(|_| size > 0),
             false => Some(vec![call.reader::<f64>(2)?.get(row)]),
         };
         shape.push(fractions.as_ref().map(Vec::len))?;
+        // Each selection leaves a fence with no greater value before it, and no lesser one after.
+        let mut fences = BTreeSet::from([0, size]);
+        let mut nth = |place: usize| {
+            let start = fences.range(..=place).next_back().copied().unwrap_or(0);
+            let end = fences.range(place + 1..).next().copied().unwrap_or(size);
+            fences.extend([place, place + 1]);
+            *positions[start..end]
+                .select_nth_unstable_by(place - start, |&a, &b| (collected.compare)(a, b))
+                .1
+        };
         for fraction in fractions.into_iter().flatten() {
             if let Some(fraction) = fraction.filter(|fraction| !(0.0..=1.0).contains(fraction)) {
                 bail!(NUMERIC_OUT_OF_RANGE, "percentile value {fraction} is not between 0 and 1");
             }
-            picks.push(
-                sorted.as_deref().zip(fraction).map(|(sorted, fraction)| pick(sorted, fraction)),
-            );
+            picks
+                .push(fraction.filter(|_| size > 0).map(|fraction| pick(size, &mut nth, fraction)));
         }
     }
     let values = finish(&collected, picks)?;
@@ -221,16 +228,16 @@ fn percentiles<T>(
 }
 
 pub static PERCENTILE_DISC: Function = Function::internal("percentile_disc", |call| {
-    let pick = |sorted: &[usize], fraction: f64| {
-        sorted[((fraction * sorted.len() as f64).ceil() as usize).saturating_sub(1)]
+    let pick = |size: usize, nth: &mut dyn FnMut(usize) -> usize, fraction: f64| {
+        nth(((fraction * size as f64).ceil() as usize).saturating_sub(1))
     };
     percentiles(call, pick, |collected, picks| collected.gather(picks))
 });
 
 pub static PERCENTILE_CONT: Function = Function::internal("percentile_cont", |call| {
-    let pick = |sorted: &[usize], fraction: f64| {
-        let position = fraction * (sorted.len() - 1) as f64;
-        (sorted[position.floor() as usize], sorted[position.ceil() as usize], position.fract())
+    let pick = |size: usize, nth: &mut dyn FnMut(usize) -> usize, fraction: f64| {
+        let position = fraction * (size - 1) as f64;
+        (nth(position.floor() as usize), nth(position.ceil() as usize), position.fract())
     };
     percentiles(call, pick, |Collected { lists, .. }, picks| {
         match lists.elements.as_primitive_opt::<arrow::datatypes::Float64Type>() {

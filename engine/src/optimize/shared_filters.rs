@@ -1,0 +1,65 @@
+//! A shared subplan need only give the rows that some reader wants.
+
+use std::collections::{HashMap, HashSet};
+
+use datafusion::common::Column;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use itertools::Itertools;
+
+use super::single_use::shared;
+use crate::plan::build;
+use crate::plan::inspect::{calls_function, walk_plan, walk_with_shared};
+
+/// For the shared subplans that only `plan` reads, conditions that every reader's rows meet.
+/// `plan` has been optimized, so that its filters are just above the readers.
+pub fn shared_filters(plan: &LogicalPlan) -> HashMap<usize, Vec<Expr>> {
+    let (mut readers, mut filters) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    walk_plan(plan, &mut |node| {
+        if let Some((number, input)) = shared(node) {
+            readers.entry(number).or_default().push(input);
+        }
+        if let LogicalPlan::Filter(filter) = node
+            && let Some((number, _)) = shared(past_selections(&filter.input))
+        {
+            filters.entry(number).or_default().push(split_conjunction(&filter.predicate));
+        }
+    });
+    let (mut read_elsewhere, mut is_volatile) = (HashSet::new(), false);
+    for inputs in readers.values() {
+        walk_with_shared(inputs[0], &mut |node| {
+            read_elsewhere.extend(shared(node).map(|(number, _)| number));
+            is_volatile |= node.expressions().iter().any(Expr::is_volatile);
+        });
+    }
+    filters.retain(|number, own| {
+        !is_volatile && own.len() == readers[number].len() && !read_elsewhere.contains(number)
+    });
+    filters.into_iter().map(|(number, own)| (number, common_conditions(&own))).collect()
+}
+
+fn past_selections(plan: &LogicalPlan) -> &LogicalPlan {
+    match plan {
+        LogicalPlan::Projection(own) if own.expr.iter().all(|expr| expr.try_as_col().is_some()) => {
+            past_selections(&own.input)
+        }
+        _ => plan,
+    }
+}
+
+/// One for each column that every reader tests, so that each can move down on its own.
+fn common_conditions(readers: &[Vec<&Expr>]) -> Vec<Expr> {
+    let tests_of = |column: &Column, conditions: &Vec<&Expr>| {
+        let is_fit =
+            |own: &&&Expr| own.column_refs() == HashSet::from([column]) && !calls_function(own);
+        let tests = conditions.iter().filter(is_fit).map(|&own| own.clone()).collect_vec();
+        (!tests.is_empty()).then(|| build::all(tests))
+    };
+    let columns = readers[0].iter().flat_map(|own| own.column_refs()).sorted().dedup();
+    let any = |column| {
+        let each: Vec<Expr> =
+            readers.iter().map(|own| tests_of(column, own)).collect::<Option<_>>()?;
+        Some(build::any(each.into_iter().unique().collect()))
+    };
+    columns.filter_map(any).collect()
+}
