@@ -90,8 +90,8 @@ fn store_relation(snapshot: &mut Snapshot, new: Relation, old: Option<&Relation>
         snapshot.relation(needed).ok_or_else(dropped_concurrently)?;
     }
     snapshot.schema(new.schema).ok_or_else(dropped_concurrently)?;
-    if snapshot.relation_named(new.schema, &new.name).is_some() {
-        bail!(DUPLICATE_TABLE, "relation \"{}\" already exists", new.name);
+    for name in new.index_names().chain([new.name.as_str()]) {
+        snapshot.require_free(new.schema, name)?;
     }
     snapshot.insert(new);
     Ok(())

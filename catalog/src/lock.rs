@@ -12,12 +12,14 @@ pub(crate) type TransactionId = u64;
 
 #[derive(Clone, Debug)]
 pub enum Claim {
-    /// To change a table's rows, beside other writers.
+    /// To change a table's rows beside other writers, or to build a view on a relation.
     Write(Oid),
     /// To change a relation's definition or all of its rows, alone.
     Exclusive(Oid),
     /// To remove these rows from a table.
     Rows(Oid, Arc<RowIds>),
+    /// To learn whether these rows are removed. It is waited for, and never held.
+    Outcome(Arc<RowIds>),
     /// To add rows whose keys have these hashes.
     Keys(Arc<[u64]>),
     /// To go before transactions that hold no rows yet. A statement that keeps losing its rows to
@@ -46,6 +48,7 @@ impl Holder {
                 self.rows |= rows.as_ref();
                 true
             }
+            Claim::Outcome(_) => false,
             Claim::Keys(keys) => {
                 self.keys.extend(keys.iter());
                 true
@@ -73,6 +76,7 @@ impl Holder {
                 let is_newcomer = claimant.rows.is_empty() && claimant.priority.is_none();
                 !self.rows.is_disjoint(rows) || self.priority == Some(*table) && is_newcomer
             }
+            Claim::Outcome(rows) => !self.rows.is_disjoint(rows),
             Claim::Keys(keys) => keys.iter().any(|key| self.keys.contains(key)),
             Claim::Priority(_) => false,
         }

@@ -161,6 +161,10 @@ impl Relation {
         self.query().is_some_and(|view| view.references.values().any(|used| used.oid == oid))
     }
 
+    pub fn index_names(&self) -> impl Iterator<Item = &str> {
+        self.table().into_iter().flat_map(|table| table.definition.index_names())
+    }
+
     /// Every relation that must exist for as long as this does.
     pub(crate) fn needs(&self) -> impl Iterator<Item = Oid> {
         let read = self.query().into_iter().flat_map(|view| view.references.values());

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-use crate::{FIRST_USER_OID, Oid, Relation};
+use crate::{FIRST_USER_OID, Oid, Relation, Result, bail};
 
 /// The OID that PostgreSQL gives to `public`.
 pub const PUBLIC_SCHEMA: Oid = 2200;
@@ -54,6 +54,8 @@ pub struct Snapshot {
     pub(crate) relations: OrdMap<Oid, Arc<Relation>>,
     /// Pairs of a relation and one that needs it.
     needs: OrdSet<(Oid, Oid)>,
+    /// The table that has each index or key, by its schema and name.
+    indexes: OrdMap<(Oid, String), Oid>,
     pub(crate) definitions_version: u64,
 }
 
@@ -87,6 +89,22 @@ impl Snapshot {
         self.relation(*self.schema(schema)?.relations.get(name)?)
     }
 
+    pub fn table_with_index(&self, schema: Oid, name: &str) -> Option<&Arc<Relation>> {
+        self.relation(*self.indexes.get(&(schema, name.to_owned()))?)
+    }
+
+    /// Relations, indexes and keys share a schema's names.
+    pub fn is_taken(&self, schema: Oid, name: &str) -> bool {
+        self.relation_named(schema, name).or_else(|| self.table_with_index(schema, name)).is_some()
+    }
+
+    pub fn require_free(&self, schema: Oid, name: &str) -> Result<()> {
+        if self.is_taken(schema, name) {
+            bail!(DUPLICATE_TABLE, "relation \"{name}\" already exists");
+        }
+        Ok(())
+    }
+
     pub fn is_temporary(&self, relation: &Relation) -> bool {
         self.schema(relation.schema).is_some_and(Schema::is_temporary)
     }
@@ -101,6 +119,9 @@ impl Snapshot {
             schema.relations.insert(relation.name.clone(), relation.oid);
         }
         self.needs.extend(relation.needs().map(|needed| (needed, relation.oid)));
+        for name in relation.index_names() {
+            self.indexes.insert((relation.schema, name.to_owned()), relation.oid);
+        }
         self.relations.insert(relation.oid, Arc::new(relation));
     }
 
@@ -110,6 +131,9 @@ impl Snapshot {
             schema.relations.remove(&relation.name);
         }
         relation.needs().for_each(|needed| _ = self.needs.remove(&(needed, oid)));
+        for name in relation.index_names() {
+            self.indexes.remove(&(relation.schema, name.to_owned()));
+        }
         Some(relation)
     }
 

@@ -55,6 +55,12 @@ impl Definition {
             .chain(indexes.map(|index| UniqueKey { name: &index.name, columns: &index.columns }))
     }
 
+    /// Those of its indexes and keys, which no relation in its schema may have.
+    pub fn index_names(&self) -> impl Iterator<Item = &str> {
+        let keys = self.constraints.iter().filter(|own| own.is_key()).map(|own| &own.name);
+        keys.chain(self.indexes.iter().map(|own| &own.name)).map(String::as_str)
+    }
+
     /// Its columns, if it is enforced.
     pub fn primary_key(&self) -> Option<&[ColumnId]> {
         let mut rules = self.enforced().map(|constraint| &constraint.rule);
@@ -87,6 +93,13 @@ pub struct Constraint {
     pub name: String,
     pub is_enforced: bool,
     pub rule: Rule,
+}
+
+impl Constraint {
+    /// Whether it shows as an index too.
+    pub fn is_key(&self) -> bool {
+        matches!(self.rule, Rule::Primary(_) | Rule::Unique(_))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

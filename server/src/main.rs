@@ -1,5 +1,6 @@
 //! The `firesteel` command.
 
+use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -35,7 +36,7 @@ fn main() -> ExitCode {
         EnvFilter::try_from_env("FIRESTEEL_LOG").unwrap_or_else(|_| "warn,firesteel=info".into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(std::io::stderr)
+        .with_writer(io::stderr)
         .with_ansi(false)
         .with_target(false)
         .init();
@@ -55,6 +56,7 @@ fn run(options: Options) -> anyhow::Result<()> {
         .enable_all()
         .build()?;
     let server = Server::start(&options)?;
+    let stop = runtime.block_on(async { stop_signal() })?;
     println!(
         "Firesteel is listening on {}. To connect:\n\n    {}\n",
         server.address(),
@@ -63,7 +65,26 @@ fn run(options: Options) -> anyhow::Result<()> {
     runtime.block_on(async {
         tokio::select! {
             result = server.serve() => result,
-            result = tokio::signal::ctrl_c() => Ok(result?),
+            result = stop => Ok(result?),
         }
     })
+}
+
+/// Either signal lets open transactions roll back, which stores the sequences that they advanced.
+#[cfg(unix)]
+fn stop_signal() -> io::Result<impl Future<Output = io::Result<()>>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> io::Result<impl Future<Output = io::Result<()>>> {
+    Ok(tokio::signal::ctrl_c())
 }

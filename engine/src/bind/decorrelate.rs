@@ -20,7 +20,9 @@ use itertools::Itertools;
 
 use super::Binder;
 use crate::error::{FromDataFusion, IntoDataFusion};
-use crate::plan::inspect::{contains, may_fail, may_fail_on_selected_rows, outer_columns, replace, walk_plan};
+use crate::plan::inspect::{
+    contains, may_fail, may_fail_on_selected_rows, outer_columns, replace, walk_plan,
+};
 use crate::plan::{Table, build};
 
 pub struct Domain {
@@ -174,7 +176,10 @@ impl Binder<'_> {
             source: left.clone(),
             columns,
             working: Vec::new(),
-            is_joined: false, is_guarded: false, computes: may_fail_on_selected_rows(&right), };
+            is_joined: false,
+            is_guarded: false,
+            computes: may_fail_on_selected_rows(&right),
+        };
         let is_summary = kind == JoinType::Inner
             && matches!(&right, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty());
         let attempt = |this: &mut Self, domain: &mut Domain| match &right {
@@ -221,8 +226,14 @@ impl Binder<'_> {
             columns.retain(|column| left.schema().has_column(column));
             columns.push(guard.clone());
             let source = build::filter(left.clone(), vec![Expr::Column(guard)])?;
-            let mut domain =
-                Domain { source, columns, working: Vec::new(), is_joined: false, is_guarded: true, computes: true };
+            let mut domain = Domain {
+                source,
+                columns,
+                working: Vec::new(),
+                is_joined: false,
+                is_guarded: true,
+                computes: true,
+            };
             let (pushed, copies) = self.push_into_groups(aggregate, &mut domain)?;
             joined = with_summary(joined, pushed, domain.matching(&copies))?;
         }

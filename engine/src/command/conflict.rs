@@ -58,18 +58,9 @@ impl Connection {
             index.extend(proposed.project(&positions)?.columns()).map(|_| index)
         };
         let indexes: Vec<KeyIndex> = arbiters.iter().map(index).try_collect()?;
-        // Another transaction may be adding one of these keys, and decides this one's fate.
-        let hashes =
-            indexes.iter().zip(arbiters).flat_map(|(index, ids)| index.hashes((table.oid, ids)));
-        self.claim(table, Claim::Keys(hashes.collect())).await?;
-        self.refresh()?;
+        let present = self.present_rows(table, &indexes, arbiters).await?;
         self.note_arbiters(table.oid, arbiters)?;
         let table = self.current(table.oid)?;
-        let present = |(index, ids): (&KeyIndex, &Vec<ColumnId>)| {
-            Ok(find(&self.engine, &table, ids, index)?.into_iter().collect())
-        };
-        let present: Vec<HashMap<u32, RowId>> =
-            indexes.iter().zip(arbiters).map(present).collect::<Result<_>>()?;
         let pairs = self.paired(
             &table,
             &proposed,
@@ -81,6 +72,38 @@ impl Connection {
             binder.bind_conflicts(&table, own.command().as_modify()?, pairs.clone())
         };
         self.run_plan(is_short, true, parameters, bind).await
+    }
+
+    /// For each arbiter, the rows that have the proposed keys, once the transactions that were
+    /// adding or removing those have ended.
+    async fn present_rows(
+        &mut self,
+        table: &Relation,
+        indexes: &[KeyIndex],
+        arbiters: &[Vec<ColumnId>],
+    ) -> Result<Vec<HashMap<u32, RowId>>> {
+        let hashes =
+            indexes.iter().zip(arbiters).flat_map(|(index, ids)| index.hashes((table.oid, ids)));
+        let (keys, mut has_waited) = (Claim::Keys(hashes.collect()), false);
+        loop {
+            let unclaimed = self.transaction()?.savepoint();
+            self.claim(table, keys.clone()).await?;
+            self.refresh()?;
+            let current = self.current(table.oid)?;
+            let present = |(index, ids): (&KeyIndex, &Vec<ColumnId>)| {
+                Ok(find(&self.engine, &current, ids, index)?.into_iter().collect())
+            };
+            let present: Vec<HashMap<u32, RowId>> =
+                indexes.iter().zip(arbiters).map(present).collect::<Result<_>>()?;
+            let ids: RowIds = present.iter().flat_map(HashMap::values).copied().collect();
+            if has_waited || !self.are_contested(table, &ids)? {
+                return Ok(present);
+            }
+            // Whoever removes a row may want to add its key again.
+            self.transaction()?.roll_back_to(Some(unclaimed));
+            self.await_removals(table, &ids).await?;
+            has_waited = true;
+        }
     }
 
     fn paired(

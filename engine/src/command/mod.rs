@@ -31,7 +31,9 @@ impl Connection {
             Command::Query(_) => self.query(statement, parameters).await.map(Outcome::Rows),
             Command::Modify(_) => Box::pin(self.modify(statement, parameters, None)).await,
             Command::Copy(copy) => Box::pin(self.copy(copy, parameters)).await,
-            Command::Database { name, action } => Box::pin(self.change_database(name, action)).await,
+            Command::Database { name, action } => {
+                Box::pin(self.change_database(name, action)).await
+            }
             Command::Optimize(name) => Box::pin(self.optimize(name)).await,
             Command::Vacuum { names, retention } => self.vacuum(names, *retention),
             Command::Explain { analyze, .. } => self.explain(statement, *analyze, parameters).await,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
 use firesteel_catalog::{
-    Change, Claim, Edit, Error, ForeignKey, Oid, OnDelete, Relation, Result, RowIds, error,
+    Change, Claim, ColumnId, Edit, Error, ForeignKey, Oid, OnDelete, Relation, Result, RowIds,
+    error,
 };
 use itertools::Itertools;
 
@@ -129,14 +130,7 @@ impl Connection {
             let Some(keys) = written.keys(key.columns) else { continue };
             let (constraint, rule) = (key.name.to_owned(), Rule::Unique(key.columns.to_vec()));
             let obligation = Obligation { table: table.oid, constraint, rule, keys: keys.clone() };
-            let found = if edit.clears {
-                Vec::new()
-            } else {
-                find(&self.engine, table, key.columns, keys)?
-            };
-            if let Some((entry, _)) =
-                found.into_iter().filter(|(_, id)| !edit.removed.contains(*id)).min()
-            {
+            if let Some(entry) = self.taken_key(table, key.columns, keys, edit).await? {
                 let error = obligation.error(entry, &self.context.catalog(), &self.context);
                 return Err(written.place(error, table, keys, entry));
             }
@@ -148,6 +142,32 @@ impl Connection {
         }
         obligations.extend(own_references(table, written)?);
         self.apply(Change::Edit(table.oid, edit.clone())).map(|()| true)
+    }
+
+    /// The first of `keys` that a row has which neither `edit` nor another transaction removes.
+    async fn taken_key(
+        &mut self,
+        table: &Relation,
+        columns: &[ColumnId],
+        keys: &KeyIndex,
+        edit: &Edit,
+    ) -> Result<Option<u32>> {
+        if edit.clears {
+            return Ok(None);
+        }
+        let engine = self.engine.clone();
+        let staying = |table: &Relation| {
+            let mut found = find(&engine, table, columns, keys)?;
+            found.retain(|(_, id)| !edit.removed.contains(*id));
+            Ok::<_, Error>(found)
+        };
+        let mut found = staying(table)?;
+        let ids: RowIds = found.iter().map(|(_, id)| *id).collect();
+        if self.are_contested(table, &ids)? {
+            self.await_removals(table, &ids).await?;
+            found = staying(&*self.current(table.oid)?)?;
+        }
+        Ok(found.into_iter().map(|(entry, _)| entry).min())
     }
 
     /// Finds the foreign keys that may point to the removed rows. Call this while they are there.

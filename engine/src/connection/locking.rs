@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use firesteel_catalog::{Claim, Error, Oid, Relation, Result, Snapshot, error};
+use firesteel_catalog::{Claim, Error, Oid, Relation, Result, RowIds, Snapshot, error};
 
 use super::Connection;
 use crate::postgres::names::Resolver;
@@ -74,6 +74,42 @@ impl Connection {
         self.lock("this statement", lock, find).await
     }
 
+    /// Keeps others from redefining `relations` until the transaction ends. Gives false if one
+    /// has changed since the statement saw it.
+    pub(crate) async fn hold_definitions(&mut self, relations: &[Oid]) -> Result<bool> {
+        let before = self.context.catalog();
+        let seen = relations.iter().filter_map(|&oid| before.relation(oid)).collect::<Vec<_>>();
+        for relation in &seen {
+            self.claim(relation, Claim::Write(relation.oid)).await?;
+            if self.context.settings().is_repeatable_read {
+                self.require_unchanged(relation.oid, Lock::Write)?;
+            }
+        }
+        self.refresh()?;
+        Ok(seen.iter().all(|old| self.current(old.oid).is_ok_and(|new| new.has_definition_of(old))))
+    }
+
+    /// Whether another transaction is removing one of these rows, or just has.
+    pub(crate) fn are_contested(&mut self, table: &Relation, ids: &RowIds) -> Result<bool> {
+        let transaction = self.transaction()?;
+        Ok(!ids.is_empty()
+            && (!transaction.rows_held_by_others().is_disjoint(ids)
+                || transaction.were_removed(table.oid, ids)))
+    }
+
+    /// Waits for the transactions that are removing any of these rows, and takes in what they did.
+    /// Later ones are not waited for, or a statement about many busy rows might never end.
+    pub(crate) async fn await_removals(&mut self, table: &Relation, ids: &RowIds) -> Result<()> {
+        let held = self.transaction()?.rows_held_by_others() & ids;
+        self.claim(table, Claim::Outcome(Arc::new(held))).await?;
+        if self.context.settings().is_repeatable_read
+            && self.transaction()?.were_removed(table.oid, ids)
+        {
+            return Err(concurrent_update());
+        }
+        self.refresh().map(drop)
+    }
+
     /// The relation as the transaction has it now.
     pub(crate) fn current(&self, oid: Oid) -> Result<Arc<Relation>> {
         self.context.catalog().relation(oid).cloned().ok_or_else(concurrent_update)
@@ -83,10 +119,15 @@ impl Connection {
     fn require_unchanged(&mut self, oid: Oid, lock: Lock) -> Result<()> {
         let (head, base) = (self.engine.catalog.snapshot(), self.transaction()?.base());
         let version = |snapshot: &Snapshot| Some(snapshot.relation(oid)?.table()?.rows.version());
+        // A change could break a view or a foreign key that is out of sight.
+        let is_seen = |user: &Arc<Relation>| {
+            base.relation(user.oid).is_some_and(|own| own.has_definition_of(user))
+        };
         let is_same = match (base.relation(oid), head.relation(oid)) {
             (Some(seen), Some(newest)) => {
                 seen.has_definition_of(newest)
-                    && (lock == Lock::Write || version(base) == version(&head))
+                    && (lock == Lock::Write
+                        || version(base) == version(&head) && head.needing(oid).all(is_seen))
             }
             (seen, _) => seen.is_none(),
         };

@@ -285,16 +285,27 @@ impl Connection {
         commits: bool,
     ) -> Result<()> {
         let (advanced, reads) = (self.context.sequences.take_advanced(), self.context.take_reads());
-        if !commits || !transaction.has_changes() && advanced.is_empty() {
-            return Ok(());
-        }
-        let base = transaction.has_changes().then(|| transaction.base().clone());
-        blocking(|| {
-            transaction.commit(&advanced, |head, next| {
-                base.map_or(Ok(()), |base| validate_reads(&reads, &base, head))?;
-                conditions.validate(&self.engine, head, next, &self.context)
+        let result = if commits && (transaction.has_changes() || !advanced.is_empty()) {
+            let base = transaction.has_changes().then(|| transaction.base().clone());
+            blocking(|| {
+                transaction.commit(&advanced, |head, next| {
+                    base.map_or(Ok(()), |base| validate_reads(&reads, &base, head))?;
+                    conditions.validate(&self.engine, head, next, &self.context)
+                })
             })
-        })
+        } else {
+            drop(transaction);
+            Ok(())
+        };
+        // The client may have seen values of sequences, whatever became of the transaction.
+        if (!commits || result.is_err())
+            && !advanced.is_empty()
+            && let Err(error) =
+                blocking(|| self.engine.catalog.begin().commit(&advanced, |_, _| Ok(())))
+        {
+            tracing::warn!(%error, "could not store the positions of sequences");
+        }
+        result
     }
 
     fn block(&mut self, action: &str) -> Result<&mut OpenTransaction> {

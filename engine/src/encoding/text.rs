@@ -81,7 +81,9 @@ impl Text {
     fn lengths(&self, rows: Rows) -> Vec<usize> {
         match &self.compression {
             Some((_, lengths)) => lengths.map(rows, |length| length as usize),
-            None => (0..rows.len()).map(|index| self.span(rows.get(index), rows.get(index) + 1).len()).collect(),
+            None => (0..rows.len())
+                .map(|index| self.span(rows.get(index), rows.get(index) + 1).len())
+                .collect(),
         }
     }
 
@@ -91,13 +93,17 @@ impl Text {
             Rows::Range { start, end } => Cow::Borrowed(self.span(start, end)),
             Rows::List(list) => {
                 let mut gathered = Vec::new();
-                list.iter().for_each(|&row| gathered.extend_from_slice(self.span(row.into(), usize::from(row) + 1)));
+                list.iter().for_each(|&row| {
+                    gathered.extend_from_slice(self.span(row.into(), usize::from(row) + 1))
+                });
                 Cow::Owned(gathered)
             }
         };
         // Codes do not span values, so all of them can be expanded in one call.
         match &self.compression {
-            Some((parts, _)) => Decompressor::new(&parts.symbols, &parts.lengths).decompress(&stored).into(),
+            Some((parts, _)) => {
+                Decompressor::new(&parts.symbols, &parts.lengths).decompress(&stored).into()
+            }
             None => stored,
         }
     }
@@ -105,7 +111,11 @@ impl Text {
     pub fn decode(&self, rows: Rows, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
         let mut bytes = self.expand(rows).into_owned();
         bytes.shrink_to_fit();
-        let strings = StringArray::try_new(OffsetBuffer::from_lengths(self.lengths(rows)), bytes.into(), nulls)?;
+        let strings = StringArray::try_new(
+            OffsetBuffer::from_lengths(self.lengths(rows)),
+            bytes.into(),
+            nulls,
+        )?;
         Ok(Arc::new(StringViewArray::from(&strings)))
     }
 
@@ -113,7 +123,9 @@ impl Text {
     pub fn sift(&self, rows: Rows, sieve: &Sieve) -> Vec<usize> {
         let lengths = self.lengths(rows);
         let finder = match sieve {
-            Sieve::Length(wanted) => return lengths.iter().positions(|own| own == wanted).collect(),
+            Sieve::Length(wanted) => {
+                return lengths.iter().positions(|own| own == wanted).collect();
+            }
             Sieve::Containing(finder) => finder,
         };
         // One search runs through all values, so that short ones do not each pay for a start.

@@ -93,6 +93,12 @@ pub fn evaluate_constant(expr: &Expr) -> Result<ScalarValue> {
     ScalarValue::try_from_array(&value.into_array(1).sql()?, 0).sql()
 }
 
-pub fn evaluate_all<'e>(exprs: impl IntoIterator<Item = &'e PhysicalExprRef>, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-    exprs.into_iter().map(|expr| expr.evaluate(batch).and_then(|value| value.into_array(batch.num_rows())).sql()).collect()
+pub fn evaluate_all<'e>(
+    exprs: impl IntoIterator<Item = &'e PhysicalExprRef>,
+    batch: &RecordBatch,
+) -> Result<Vec<ArrayRef>> {
+    exprs
+        .into_iter()
+        .map(|expr| expr.evaluate(batch).and_then(|value| value.into_array(batch.num_rows())).sql())
+        .collect()
 }

@@ -39,7 +39,15 @@ impl FileScanExec {
             table.partitions(&executor.context.settings(), executor.resources.threads, None).into();
         let keys = table.bucket_columns().map(|keys| (keys.to_vec(), HashFunction::Bucket));
         let layout = Layout { keys, order: Vec::new() }.selected(columns);
-        Self { name: name.to_owned(), table, partitions, request, layout, key_filters: KeyFilters::default(), executor }
+        Self {
+            name: name.to_owned(),
+            table,
+            partitions,
+            request,
+            layout,
+            key_filters: KeyFilters::default(),
+            executor,
+        }
     }
 
     /// Skips parts of files in which no row can satisfy `predicate`. Other rows still need testing.
@@ -89,7 +97,13 @@ impl Operator for FileScanExec {
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let splits: usize = self.partitions.iter().map(Vec::len).sum();
         let columns = self.request.schema.fields().iter().map(|field| field.name());
-        write!(f, "table={}{}, splits={splits}, columns=[{}]", self.name, self.key_filters, columns.format(", "))
+        write!(
+            f,
+            "table={}{}, splits={splits}, columns=[{}]",
+            self.name,
+            self.key_filters,
+            columns.format(", ")
+        )
     }
 
     fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -101,7 +115,9 @@ impl Operator for FileScanExec {
         let key_sets = self.key_filters.sets(|column| column);
         Ok(source_stream(&run, move || {
             if let Some(batch) = open.as_mut().and_then(Iterator::next) {
-                return Ok(Produced::Batches(Vec::from_iter(Some(filter_batch(batch?, &key_sets)?).filter(|own| own.num_rows() > 0))));
+                return Ok(Produced::Batches(Vec::from_iter(
+                    Some(filter_batch(batch?, &key_sets)?).filter(|own| own.num_rows() > 0),
+                )));
             }
             let Some(split) = splits.next() else { return Ok(Produced::End) };
             let note = &|count| skipped.add(count);

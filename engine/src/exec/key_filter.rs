@@ -47,7 +47,10 @@ pub struct KeySet {
 #[inline]
 fn bloom_bits(key: i64, words: usize) -> (usize, u64) {
     let hash = scramble(key);
-    ((hash >> 18) as usize & (words - 1), 1 << (hash & 63) | 1 << (hash >> 6 & 63) | 1 << (hash >> 12 & 63))
+    (
+        (hash >> 18) as usize & (words - 1),
+        1 << (hash & 63) | 1 << (hash >> 6 & 63) | 1 << (hash >> 12 & 63),
+    )
 }
 
 impl KeySet {
@@ -63,7 +66,9 @@ impl KeySet {
             return Self { min, max, words, is_exact: false, distinct: keys.len() };
         }
         let mut words = vec![0u64; span as usize / 64 + 2];
-        keys.iter().map(|key| key.abs_diff(min)).for_each(|offset| words[offset as usize / 64] |= 1 << (offset % 64));
+        keys.iter()
+            .map(|key| key.abs_diff(min))
+            .for_each(|offset| words[offset as usize / 64] |= 1 << (offset % 64));
         let distinct = words.iter().map(|word| word.count_ones() as usize).sum();
         Self { min, max, words, is_exact: true, distinct }
     }
@@ -105,14 +110,22 @@ impl KeySet {
 #[multiversion(targets("x86_64+avx+avx2+bmi1+bmi2+fma+lzcnt+popcnt"))]
 fn select<T: Offset>(set: &KeySet, offsets: &[T], min: i64, rows: Rows, out: &mut [u16]) -> usize {
     #[inline(always)]
-    fn keep<T: Offset>(offsets: &[T], rows: Rows, out: &mut [u16], test: impl Fn(T) -> bool) -> usize {
+    fn keep<T: Offset>(
+        offsets: &[T],
+        rows: Rows,
+        out: &mut [u16],
+        test: impl Fn(T) -> bool,
+    ) -> usize {
         let mut count = 0;
         let mut step = |row: u16, offset: T| {
             out[count] = row;
             count += usize::from(test(offset));
         };
         match rows {
-            Rows::Range { start, end } => offsets[start..end].iter().zip(start as u16..).for_each(|(&own, row)| step(row, own)),
+            Rows::Range { start, end } => offsets[start..end]
+                .iter()
+                .zip(start as u16..)
+                .for_each(|(&own, row)| step(row, own)),
             Rows::List(list) => list.iter().for_each(|&row| step(row, offsets[usize::from(row)])),
         }
         count
@@ -180,7 +193,8 @@ impl fmt::Display for KeyFilters {
 /// The rows of `batch` that pass `sets`.
 pub fn filter_batch(batch: RecordBatch, sets: &KeySets) -> Result<RecordBatch> {
     let passes = |(column, set): &(usize, Arc<KeySet>)| {
-        let (keys, nulls) = (integers::from_array(batch.column(*column))?, batch.column(*column).nulls());
+        let (keys, nulls) =
+            (integers::from_array(batch.column(*column))?, batch.column(*column).nulls());
         let found = match set.is_exact {
             true => BooleanBuffer::collect_bool(keys.len(), |row| set.has_exactly(keys[row])),
             false => BooleanBuffer::collect_bool(keys.len(), |row| set.has_perhaps(keys[row])),
@@ -201,8 +215,18 @@ mod tests {
     use crate::testing::seeded;
 
     fn keys() -> impl Strategy<Value = Vec<i64>> {
-        let near = |centre: i64| prop::collection::vec((0..200i64).prop_map(move |step| centre.wrapping_add(step)), 0..60);
-        prop_oneof![near(-100), near(i64::MIN), near(i64::MAX - 199), prop::collection::vec(any::<i64>(), 0..60)]
+        let near = |centre: i64| {
+            prop::collection::vec(
+                (0..200i64).prop_map(move |step| centre.wrapping_add(step)),
+                0..60,
+            )
+        };
+        prop_oneof![
+            near(-100),
+            near(i64::MIN),
+            near(i64::MAX - 199),
+            prop::collection::vec(any::<i64>(), 0..60)
+        ]
     }
 
     proptest! {

@@ -25,8 +25,8 @@ pub(crate) use respell::{Exclusion, is_distinct_sets, is_moved_count, is_rows_fr
 use sqlparser::ast::{Expr, Ident, ObjectName, Query};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
-pub(crate) use utility::copy::{CopyArgument, CopyCommand, CopySubject};
 pub(crate) use types::resolve_type;
+pub(crate) use utility::copy::{CopyArgument, CopyCommand, CopySubject};
 pub(crate) use utility::parse_index;
 
 use crate::postgres::input::NAME_LENGTH;

@@ -3,6 +3,7 @@
 use firesteel_catalog::{Error, Result};
 use sqlparser::ast::{self, FromTable, Query, SetExpr, TableAlias, TableFactor, TableObject};
 
+use super::respell::is_filler_alias;
 use super::{Command, Name};
 
 pub struct Modify {
@@ -49,7 +50,10 @@ pub(super) fn from_statement(
     with: Option<ast::With>,
 ) -> Result<Command> {
     let action = match statement {
-        ast::Statement::Insert(insert) => Action::Insert(insert.into()),
+        ast::Statement::Insert(mut insert) => {
+            insert.table_alias.take_if(|own| is_filler_alias(&own.alias));
+            Action::Insert(insert.into())
+        }
         ast::Statement::Update(update) => Action::Update(update.into()),
         ast::Statement::Delete(delete) => Action::Delete(delete.into()),
         ast::Statement::Merge(merge) => Action::Merge(merge.into()),

@@ -2,12 +2,14 @@
 //! in the syntax tree, a function here reads it back.
 
 mod clauses;
+mod tables;
 
 pub use clauses::{is_distinct_sets, is_rows_from};
 use sqlparser::ast::{AccessExpr, Expr, Value, WindowSpec};
 use sqlparser::dialect::Dialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
+pub use tables::is_filler_alias;
 
 /// Each is written as a placeholder that no SQL text can spell, before a window's partition keys.
 const EXCLUSIONS: [(&[&str], Exclusion); 4] = [
@@ -74,7 +76,7 @@ struct Brackets {
 
 pub fn respell(tokens: Vec<TokenWithSpan>, dialect: &dyn Dialect) -> Vec<TokenWithSpan> {
     let (mut out, mut open) = (Vec::with_capacity(tokens.len()), Vec::<Brackets>::new());
-    for token in clauses::respell_clauses(tokens) {
+    for token in clauses::respell_clauses(tables::respell_tables(tokens)) {
         match (&token.token, open.last_mut()) {
             (Token::CustomBinaryOperator(symbol), _)
                 if let Some(parts) = split(symbol, dialect) =>

@@ -20,7 +20,7 @@ struct State {
     /// The last value that this connection took from each.
     current: HashMap<Oid, i64>,
     last_used: Option<Oid>,
-    /// Those whose positions must be on disk when the transaction has committed.
+    /// Those whose positions must be on disk when the transaction has ended.
     advanced: Vec<Oid>,
 }
 

@@ -48,7 +48,11 @@ const SCHEMAS: &[SystemSchema] = &[
             absent::TABLES,
         ],
     },
-    SystemSchema { oid: 12_000, name: "system", families: &[cache::TABLES, observations::TABLES, storage::TABLES] },
+    SystemSchema {
+        oid: 12_000,
+        name: "system",
+        families: &[cache::TABLES, observations::TABLES, storage::TABLES],
+    },
     SystemSchema {
         oid: 12_500,
         name: "information_schema",

@@ -223,6 +223,103 @@ scripts! {
         a: COMMIT
         b: ... => 23505"
 
+    relations_indexes_and_keys_never_share_a_name: "
+        a: CREATE TABLE u (id int, v int); CREATE SCHEMA s; CREATE TABLE s.m (v int CONSTRAINT n UNIQUE)
+        a: BEGIN; CREATE INDEX i ON t (v)
+        b: BEGIN; CREATE INDEX i ON u (v)
+        a: COMMIT
+        b: COMMIT => 42P07
+        a: BEGIN; CREATE INDEX j ON t (v)
+        b: CREATE TABLE j (v int)
+        a: COMMIT => 42P07
+        a: BEGIN; CREATE SEQUENCE k_pkey
+        b: CREATE TABLE k (v int PRIMARY KEY)
+        a: COMMIT => 42P07
+        a: BEGIN; ALTER TABLE u ADD CONSTRAINT l UNIQUE (v)
+        b: ALTER INDEX i RENAME TO l
+        a: COMMIT => 42P07
+        a: BEGIN; ALTER TABLE s.m SET SCHEMA public
+        b: CREATE VIEW n AS SELECT 1
+        a: COMMIT => 42P07
+        a: SELECT relname FROM pg_class WHERE relname IN ('i', 'j', 'k_pkey', 'l') ORDER BY 1 => j k_pkey l"
+
+    a_change_waits_for_a_new_view_that_it_would_break: "
+        a: BEGIN; CREATE VIEW w AS SELECT v FROM t
+        b: UPDATE t SET v = 11 WHERE id = 1
+        b: ALTER TABLE t DROP COLUMN v => waits
+        a: COMMIT
+        b: ... => 2BP01
+        a: DROP VIEW w
+        a: BEGIN; CREATE MATERIALIZED VIEW m AS SELECT v FROM t
+        b: ALTER TABLE t ALTER v TYPE text => waits
+        a: COMMIT
+        b: ... => 0A000
+        a: DROP MATERIALIZED VIEW m; CREATE VIEW w AS SELECT id FROM t
+        a: BEGIN; CREATE OR REPLACE VIEW w AS SELECT id, v FROM t
+        b: ALTER TABLE t DROP COLUMN v CASCADE => waits
+        a: COMMIT
+        b: ...
+        a: TABLE w => 42P01"
+
+    a_new_view_waits_for_a_change_to_what_it_reads: "
+        b: BEGIN; ALTER TABLE t ALTER v TYPE text
+        a: CREATE MATERIALIZED VIEW m AS SELECT v FROM t => waits
+        b: COMMIT
+        a: ...
+        a: SELECT max(v || '!') FROM m => 20!
+        a: DROP MATERIALIZED VIEW m
+        b: BEGIN; ALTER TABLE t DROP COLUMN v
+        a: CREATE VIEW w AS SELECT v FROM t => waits
+        b: COMMIT
+        a: ... => 42703"
+
+    an_old_snapshot_breaks_no_view: "
+        b: BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1
+        a: CREATE VIEW w AS SELECT v FROM t
+        b: ALTER TABLE t DROP COLUMN v => 40001
+        b: ROLLBACK; DROP VIEW w
+        b: BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1
+        a: ALTER TABLE t DROP COLUMN v
+        b: CREATE VIEW w AS SELECT v FROM t => 40001"
+
+    adding_a_key_waits_for_its_removal: "
+        a: BEGIN; DELETE FROM t WHERE id = 1
+        b: INSERT INTO t VALUES (1, 5) ON CONFLICT DO NOTHING RETURNING v => waits
+        a: COMMIT
+        b: ... => 5
+        a: BEGIN; UPDATE t SET id = 3 WHERE id = 1
+        b: INSERT INTO t VALUES (1, 6) RETURNING v => waits
+        a: COMMIT
+        b: ... => 6
+        a: BEGIN; DELETE FROM t WHERE id = 2
+        b: UPDATE t SET id = 2 WHERE id = 3 => waits
+        a: COMMIT
+        b: ...
+        a: BEGIN; DELETE FROM t WHERE id = 1
+        b: INSERT INTO t VALUES (1, 7) ON CONFLICT (id) DO UPDATE SET v = 0 WHERE false => waits
+        a: COMMIT
+        b: ...
+        a: TABLE t ORDER BY id => 1|7 2|5"
+
+    a_key_that_stays_is_taken_after_the_wait: "
+        a: BEGIN; DELETE FROM t WHERE id = 1
+        b: INSERT INTO t VALUES (1, 5) => waits
+        a: ROLLBACK
+        b: ... => 23505
+        a: BEGIN; UPDATE t SET v = 11 WHERE id = 1
+        b: INSERT INTO t VALUES (1, 5) => waits
+        a: COMMIT
+        b: ... => 23505
+        a: BEGIN; DELETE FROM t WHERE id = 1
+        b: INSERT INTO t VALUES (1, 5) ON CONFLICT DO NOTHING => waits
+        a: INSERT INTO t VALUES (1, 12) ON CONFLICT DO NOTHING; COMMIT
+        b: ...
+        a: BEGIN; DELETE FROM t WHERE id = 2
+        b: BEGIN ISOLATION LEVEL REPEATABLE READ; INSERT INTO t VALUES (2, 5) ON CONFLICT DO NOTHING => waits
+        a: COMMIT
+        b: ... => 40001
+        a: TABLE t => 1|12"
+
     an_open_snapshot_keeps_its_files: "
         b: INSERT INTO t SELECT n, 1 FROM generate_series(3, 1000) n
         a: BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1

@@ -208,7 +208,10 @@ const GRAMMAR: &Grammar = &[
             "(u <op> 'Zebra')",
             "(day <op> DATE '1970-02-01')",
             "(<column> IS NULL)",
-            "(s LIKE '%a%')", "(u NOT LIKE '%phrase%1_')", "(s LIKE 'Zebra1%')", "(u <> '')",
+            "(s LIKE '%a%')",
+            "(u NOT LIKE '%phrase%1_')",
+            "(s LIKE 'Zebra1%')",
+            "(u <> '')",
             "(s IN ('a', '12', '', 'nope', 'Zebra'))",
             "(<int> <op> <int>)",
             "(<number> <op> <number>)",
@@ -274,7 +277,11 @@ const GRAMMAR: &Grammar = &[
     // Joins skip rows that cannot match, so nothing in them may fail.
     ("join", 0, &["JOIN", "JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]),
     ("whole", 0, &["small", "i", "j", "j", "big"]),
-    ("sure", 0, &["true", "flag", "j < 3", "j IS NULL", "i > small", "s LIKE '%1%'", "big < 100", "false"]),
+    (
+        "sure",
+        0,
+        &["true", "flag", "j < 3", "j IS NULL", "i > small", "s LIKE '%1%'", "big < 100", "false"],
+    ),
     ("has", 0, &["EXISTS", "NOT EXISTS"]),
     (
         "keyed",
@@ -300,9 +307,36 @@ const GRAMMAR: &Grammar = &[
     ),
     ("direction", 0, &["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]),
     ("ranking", 0, &["rank()", "dense_rank()", "count(<column>)", "sum(<whole>)", "sum(price)"]),
-    ("by_row", 0, &["row_number()", "lag(<column>)", "lead(s, 2, 'none')", "lag(i, -1)", "first_value(<column>)", "last_value(i)", "count(u)", "sum(<whole>)", "sum(wide)"]),
-    ("frame", 0, &["", "ROWS UNBOUNDED PRECEDING", "ROWS BETWEEN 2 PRECEDING AND 1 FOLLOWING", "ROWS BETWEEN 5 PRECEDING AND 2 PRECEDING", "ROWS BETWEEN 1 FOLLOWING AND 3 FOLLOWING"]),
-    ( "query", 0, &[
+    (
+        "by_row",
+        0,
+        &[
+            "row_number()",
+            "lag(<column>)",
+            "lead(s, 2, 'none')",
+            "lag(i, -1)",
+            "first_value(<column>)",
+            "last_value(i)",
+            "count(u)",
+            "sum(<whole>)",
+            "sum(wide)",
+        ],
+    ),
+    (
+        "frame",
+        0,
+        &[
+            "",
+            "ROWS UNBOUNDED PRECEDING",
+            "ROWS BETWEEN 2 PRECEDING AND 1 FOLLOWING",
+            "ROWS BETWEEN 5 PRECEDING AND 2 PRECEDING",
+            "ROWS BETWEEN 1 FOLLOWING AND 3 FOLLOWING",
+        ],
+    ),
+    (
+        "query",
+        0,
+        &[
             "SELECT n, <ranking> OVER (PARTITION BY <column> ORDER BY <column> <direction>, <whole> <direction>) FROM @",
             "SELECT n, <by_row> OVER (PARTITION BY <column>, flag ORDER BY <column> <direction>, n <frame>) FROM @",
             "SELECT n, max(<whole>) OVER w, sum(price) OVER w FROM @ WINDOW w AS (PARTITION BY <column>)",

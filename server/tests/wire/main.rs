@@ -1,6 +1,8 @@
 //! Tests of the real binary, through real clients.
 
+mod buckets;
 mod cache;
+mod cache_changes;
 mod cache_lineage;
 mod cache_matching;
 mod cache_model;

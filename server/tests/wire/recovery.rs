@@ -24,6 +24,26 @@ async fn a_folder_in_use_or_of_a_newer_format_is_refused() {
 }
 
 #[tokio::test]
+async fn a_sequence_repeats_no_value_of_a_transaction_that_did_not_commit() {
+    let mut server = Server::start(&[]);
+    let (client, other) = (server.connect().await, server.connect().await);
+    value(&client, "CREATE SEQUENCE s; CREATE TABLE t (id int PRIMARY KEY)").await;
+    assert_eq!(value(&client, "BEGIN; INSERT INTO t SELECT nextval('s') RETURNING id").await, "1");
+    value(&other, "INSERT INTO t VALUES (1)").await;
+    assert_eq!(failure(&client, "COMMIT").await.0, "23505");
+    server.restart();
+    assert_eq!(value(&server.connect().await, "BEGIN; SELECT nextval('s'); ROLLBACK").await, "2");
+    server.restart();
+    for (signal, expected) in [("INT", "3"), ("TERM", "4")] {
+        let client = server.connect().await;
+        assert_eq!(value(&client, "BEGIN; SELECT nextval('s')").await, expected);
+        server.stop(signal);
+        server.restart();
+    }
+    assert_eq!(value(&server.connect().await, "SELECT nextval('s')").await, "5");
+}
+
+#[tokio::test]
 async fn a_backup_taken_beside_writes_restores_elsewhere() {
     let server = Server::start(&[]);
     let client = server.connect().await;

@@ -65,6 +65,13 @@ impl Server {
         self.process.wait().unwrap();
     }
 
+    /// Sends it a signal, such as `TERM`, at which it must stop cleanly.
+    pub fn stop(&mut self, signal: &str) {
+        let kill = format!("kill -{signal} {}", self.pid());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        assert!(self.process.wait().unwrap().success());
+    }
+
     /// Kills it, and starts another on its folder.
     pub fn restart(&mut self) {
         self.kill();

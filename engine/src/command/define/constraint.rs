@@ -9,7 +9,7 @@ use firesteel_catalog::{
 use itertools::Itertools;
 
 use super::draft::{Draft, ids};
-use super::naming::{default_name, is_key, is_taken, require_free, table_in};
+use super::naming::{default_name, table_in};
 use crate::connection::Connection;
 use crate::parse::{DeclaredConstraint, DeclaredReference, DeclaredRule, map_columns};
 use crate::write::KeyIndex;
@@ -31,7 +31,7 @@ pub fn require_comparable(columns: &[&Column]) -> Result<()> {
 
 /// Whether `referenced` has a unique key on just the columns that `key` refers to.
 pub fn supports(referenced: &Definition, key: &ForeignKey, is_enforced: bool) -> bool {
-    let declared = referenced.constraints.iter().filter(|own| is_key(own) && !is_enforced);
+    let declared = referenced.constraints.iter().filter(|own| own.is_key() && !is_enforced);
     let mut keys = referenced
         .unique_keys()
         .map(|own| own.columns)
@@ -161,13 +161,13 @@ impl Connection {
         let is_index = matches!(declared.rule, DeclaredRule::Key { .. });
         match &declared.name {
             Some(name) => {
-                is_index.then(|| require_free(&catalog, schema, name)).transpose()?;
+                is_index.then(|| catalog.require_free(schema, name)).transpose()?;
                 require_unused(draft, name).map(|()| name.clone())
             }
             None => Ok(default_name(&draft.head.name, columns, suffix, |name| {
                 let has_it = |own: &Definition| own.constraints.iter().any(|own| own.name == name);
                 table_in(&catalog, schema, has_it).is_some()
-                    || is_index && is_taken(&catalog, schema, name)
+                    || is_index && catalog.is_taken(schema, name)
             })),
         }
     }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::constraint::require_comparable;
 use super::draft::{Draft, ids};
-use super::naming::{default_name, is_taken};
+use super::naming::default_name;
 use crate::connection::Connection;
 use crate::parse::{CreateIndex, IndexBody};
 
@@ -65,7 +65,7 @@ impl Connection {
         let names = if is_unique { keys } else { mentioned(body, draft)? };
         let (columns, catalog) = (ids(&draft.named(&names)?), self.context.catalog());
         let name = name.unwrap_or_else(|| {
-            let is_taken = |name: &str| is_taken(&catalog, draft.head.schema, name);
+            let is_taken = |name: &str| catalog.is_taken(draft.head.schema, name);
             default_name(&draft.head.name, &labels(body), "idx", is_taken)
         });
         let unqualified =

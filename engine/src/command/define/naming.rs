@@ -3,25 +3,13 @@
 use std::sync::Arc;
 
 use firesteel_catalog::{
-    Constraint, Definition, Error, Oid, Relation, RelationKind, Result, Rule, Schema, Snapshot,
-    SqlState, bail, error,
+    Definition, Error, Oid, Relation, RelationKind, Result, Schema, Snapshot, SqlState, bail, error,
 };
 
 use crate::connection::{Connection, Lock};
 use crate::parse::{Name, ObjectKind};
 use crate::postgres::input::NAME_LENGTH;
 use crate::postgres::names::Resolver;
-
-/// Whether it shows as an index too.
-pub fn is_key(constraint: &Constraint) -> bool {
-    matches!(constraint.rule, Rule::Primary(_) | Rule::Unique(_))
-}
-
-/// Whether an index or a key has this name.
-pub fn has_index(definition: &Definition, name: &str) -> bool {
-    definition.indexes.iter().any(|index| index.name == name)
-        || definition.constraints.iter().any(|own| is_key(own) && own.name == name)
-}
 
 /// The first table in `schema` whose definition passes `test`.
 pub fn table_in(
@@ -32,19 +20,6 @@ pub fn table_in(
     let mut relations =
         catalog.schema(schema)?.relation_oids().filter_map(|oid| catalog.relation(oid));
     relations.find(|relation| relation.table().is_some_and(|table| test(&table.definition)))
-}
-
-/// Relations, indexes and keys share a schema's names.
-pub fn is_taken(catalog: &Snapshot, schema: Oid, name: &str) -> bool {
-    catalog.relation_named(schema, name).is_some()
-        || table_in(catalog, schema, |definition| has_index(definition, name)).is_some()
-}
-
-pub fn require_free(catalog: &Snapshot, schema: Oid, name: &str) -> Result<()> {
-    if is_taken(catalog, schema, name) {
-        bail!(DUPLICATE_TABLE, "relation \"{name}\" already exists");
-    }
-    Ok(())
 }
 
 /// A name such as `table_a_b_key`, shortened to fit and numbered if need be, as in PostgreSQL.
@@ -110,7 +85,7 @@ pub fn find(resolver: &Resolver, name: &Name) -> Result<Option<(Arc<Relation>, b
         |own| resolver.schema(own).into_iter().collect(),
     );
     let found = schemas.iter().find_map(|schema| {
-        let index = || table_in(&resolver.catalog, schema.oid, |own| has_index(own, last));
+        let index = || resolver.catalog.table_with_index(schema.oid, last);
         let relation = resolver.catalog.relation_named(schema.oid, last);
         relation.map(|own| (own.clone(), false)).or_else(|| Some((index()?.clone(), true)))
     });
@@ -161,7 +136,7 @@ impl Connection {
 
     /// Whether a new relation or index is to be made: false if IF NOT EXISTS skips it.
     pub(super) fn is_new(&self, schema: Oid, name: &str, if_not_exists: bool) -> Result<bool> {
-        let is_free = require_free(&self.context.catalog(), schema, name);
+        let is_free = self.context.catalog().require_free(schema, name);
         Ok(self.unless_skipped(is_free, if_not_exists)?.is_some())
     }
 

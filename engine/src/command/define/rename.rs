@@ -7,7 +7,6 @@ use super::alter::alterable;
 use super::constraint::require_unused;
 use super::dependents::defaults_using;
 use super::draft::{Draft, position_of};
-use super::naming::{is_key, require_free};
 use super::schema::require_unreserved;
 use super::sequence::{full_name, owned_sequences, owner};
 use crate::connection::{Connection, Lock};
@@ -58,7 +57,7 @@ impl Connection {
         schema: Oid,
         name: &str,
     ) -> Result<()> {
-        require_free(&self.context.catalog(), schema, name)?;
+        self.context.catalog().require_free(schema, name)?;
         let mut new = old.clone();
         (new.schema, new.name) = (schema, name.to_owned());
         self.apply_renaming(Change::ReplaceRelation(new), &[old.oid]).await
@@ -78,12 +77,6 @@ impl Connection {
         let schema = self.changeable_schema("ALTER TABLE", name)?.oid;
         if schema == relation.schema {
             return Ok(());
-        }
-        if let Some(table) = relation.table() {
-            let keys =
-                table.definition.constraints.iter().filter(|own| is_key(own)).map(|own| &own.name);
-            let mut names = keys.chain(table.definition.indexes.iter().map(|own| &own.name));
-            names.try_for_each(|name| require_free(&catalog, schema, name))?;
         }
         self.move_relation(relation, schema, &relation.name).await?;
         for sequence in owned_sequences(relation).collect_vec() {
@@ -126,8 +119,8 @@ impl Connection {
     ) -> Result<()> {
         let mut draft = alterable(table)?;
         let position = draft.constraint(from)?;
-        if is_key(&draft.definition.constraints[position]) {
-            require_free(&self.context.catalog(), table.schema, to)?;
+        if draft.definition.constraints[position].is_key() {
+            self.context.catalog().require_free(table.schema, to)?;
         }
         require_unused(&draft, to)?;
         draft.definition.constraints[position].name = to.to_owned();
@@ -139,7 +132,7 @@ impl Connection {
         let Some(index) = draft.definition.indexes.iter_mut().find(|own| own.name == from) else {
             return self.rename_constraint(table, from, to);
         };
-        require_free(&self.context.catalog(), table.schema, to)?;
+        self.context.catalog().require_free(table.schema, to)?;
         index.name = to.to_owned();
         self.save(&draft).map(drop)
     }

@@ -6,7 +6,7 @@ use firesteel_catalog::{
 };
 
 use super::draft::Draft;
-use super::naming::{default_name, is_taken, require_free, require_kind, wrong_kind};
+use super::naming::{default_name, require_kind, wrong_kind};
 use crate::connection::{Connection, Lock};
 use crate::parse::{Name, ObjectKind, SequenceOptions, map_sequences};
 use crate::postgres::names::{oid_of, quote_identifier};
@@ -158,10 +158,11 @@ impl Connection {
                     "sequence must be in same schema as table it is linked to"
                 )
             }
-            Some(name) => require_free(&catalog, table.schema, name.last())
-                .map(|()| name.last().to_owned())?,
+            Some(name) => {
+                catalog.require_free(table.schema, name.last()).map(|()| name.last().to_owned())?
+            }
             None => default_name(&table.name, std::slice::from_ref(&column.name), "seq", |name| {
-                is_taken(&catalog, table.schema, name)
+                catalog.is_taken(table.schema, name)
             }),
         };
         let options = SequenceOptions { ty: Some(column.ty), ..options.clone() };

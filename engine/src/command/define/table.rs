@@ -67,8 +67,9 @@ impl Connection {
                     format: storage::format_named(format)?,
                     options: options.clone(),
                     has_declared_columns: !columns.is_empty(),
-                    is_for_this_run: false, };
- let source = storage::with_default_options(source, &self.context.settings());
+                    is_for_this_run: false,
+                };
+                let source = storage::with_default_options(source, &self.context.settings());
                 return self
                     .create_external(schema, table, source, columns, old)
                     .await

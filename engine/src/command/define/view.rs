@@ -7,7 +7,7 @@ use firesteel_catalog::{
 };
 
 use super::draft::{Draft, check_columns, stored_columns};
-use super::naming::{require_free, require_kind};
+use super::naming::require_kind;
 use crate::bind::Binder;
 use crate::connection::Connection;
 use crate::parse::{CreateView, Name, ObjectKind, Statement};
@@ -15,17 +15,24 @@ use crate::write::Shape;
 
 impl Connection {
     /// The columns and the definition of `view`, and whether it reads a temporary relation.
+    /// Locks what it reads, as whoever changes that cannot see the view yet.
     async fn describe_view(
-        &self,
+        &mut self,
         statement: &Statement,
         view: &CreateView,
     ) -> Result<(Vec<Column>, View, bool)> {
-        let statement = statement.clone();
-        let bind = move |binder: &mut Binder| {
-            let bound = binder.bind_query(statement.command().as_query()?)?;
-            Ok((bound.columns, std::mem::take(&mut binder.references)))
+        let (outputs, references) = loop {
+            let statement = statement.clone();
+            let bind = move |binder: &mut Binder| {
+                let bound = binder.bind_query(statement.command().as_query()?)?;
+                Ok((bound.columns, std::mem::take(&mut binder.references)))
+            };
+            let (outputs, references) = self.bind(&[], bind).await?;
+            let read: Vec<_> = references.values().map(|used| used.oid).collect();
+            if self.hold_definitions(&read).await? {
+                break (outputs, references);
+            }
         };
-        let (outputs, references) = self.bind(&[], bind).await?;
         let (columns, catalog) =
             (stored_columns(&outputs, &view.column_names)?, self.context.catalog());
         check_columns(&columns)?;
@@ -50,7 +57,7 @@ impl Connection {
         let old =
             if view.or_replace { self.lock_existing(schema, &view.name).await? } else { None };
         let Some(old) = old else {
-            require_free(&self.context.catalog(), schema, name)?;
+            self.context.catalog().require_free(schema, name)?;
             let (oid, kind) = (self.engine.catalog.new_oid(), RelationKind::View(query));
             self.apply(Change::CreateRelation(Relation::new(oid, schema, name, columns, kind)))?;
             return self.current(oid);

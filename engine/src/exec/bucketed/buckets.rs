@@ -42,17 +42,35 @@ pub struct Buckets {
 
 impl Buckets {
     /// No batch is empty.
-    pub async fn new(batches: Vec<RecordBatch>, keys: Vec<PhysicalExprRef>, threads: usize, time: Time) -> Result<Self> {
+    pub async fn new(
+        batches: Vec<RecordBatch>,
+        keys: Vec<PhysicalExprRef>,
+        threads: usize,
+        time: Time,
+    ) -> Result<Self> {
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-        let count = if rows < BUCKET_ROWS / 4 { 1 } else { rows.div_ceil(BUCKET_ROWS).next_multiple_of(threads) };
+        let count = if rows < BUCKET_ROWS / 4 {
+            1
+        } else {
+            rows.div_ceil(BUCKET_ROWS).next_multiple_of(threads)
+        };
         if count == 1 {
-            let whole = |batch: RecordBatch| Divided { starts: vec![0, batch.num_rows() as u32], first_bucket: 0, batch };
-            return Ok(Self { batches: batches.into_iter().map(whole).collect(), count, next: AtomicUsize::new(0) });
+            let whole = |batch: RecordBatch| Divided {
+                starts: vec![0, batch.num_rows() as u32],
+                first_bucket: 0,
+                batch,
+            };
+            return Ok(Self {
+                batches: batches.into_iter().map(whole).collect(),
+                count,
+                next: AtomicUsize::new(0),
+            });
         }
         if let Some(batches) = by_ranges(&batches, &keys[0], count) {
             return Ok(Self { batches, count, next: AtomicUsize::new(0) });
         }
-        let (count, seed, share) = (count.min(MAX_HASHED_BUCKETS), rand::random(), batches.len().div_ceil(threads));
+        let (count, seed, share) =
+            (count.min(MAX_HASHED_BUCKETS), rand::random(), batches.len().div_ceil(threads));
         let start = |own: Vec<RecordBatch>| {
             let (keys, time) = (keys.clone(), time.clone());
             SpawnedTask::spawn(async move {
@@ -65,7 +83,12 @@ impl Buckets {
                 Ok(divided)
             })
         };
-        let tasks = batches.into_iter().chunks(share).into_iter().map(|own| start(own.collect())).collect_vec();
+        let tasks = batches
+            .into_iter()
+            .chunks(share)
+            .into_iter()
+            .map(|own| start(own.collect()))
+            .collect_vec();
         let mut batches = Vec::new();
         for task in tasks {
             batches.extend(joined(task.join().await)?);
@@ -79,7 +102,8 @@ impl Buckets {
         let mut left = numbers.take_while(|&bucket| bucket < self.count);
         let runs = left.find_map(|bucket| {
             let runs = self.batches.iter().filter_map(|own| {
-                let &[start, end] = own.starts.get(bucket.checked_sub(own.first_bucket)?..)?.first_chunk()?;
+                let &[start, end] =
+                    own.starts.get(bucket.checked_sub(own.first_bucket)?..)?.first_chunk()?;
                 (start < end).then_some((&own.batch, start as usize..end as usize))
             });
             Some(runs.collect_vec()).filter(|runs| !runs.is_empty())
@@ -87,18 +111,30 @@ impl Buckets {
         let rows: usize = runs.iter().map(|(_, rows)| rows.len()).sum();
         let places = (rows < MIN_COPIED_RUN * runs.len()).then(|| {
             let mut places = Vec::with_capacity(rows);
-            runs.iter().enumerate().for_each(|(run, (_, rows))| places.extend(rows.clone().map(|row| (run, row))));
+            runs.iter()
+                .enumerate()
+                .for_each(|(run, (_, rows))| places.extend(rows.clone().map(|row| (run, row))));
             places
         });
         let column = |at: usize| match &places {
-            Some(places) => interleave(&runs.iter().map(|(batch, _)| batch.column(at).as_ref()).collect_vec(), places),
+            Some(places) => interleave(
+                &runs.iter().map(|(batch, _)| batch.column(at).as_ref()).collect_vec(),
+                places,
+            ),
             None => {
-                let slices = runs.iter().map(|(batch, rows)| batch.column(at).slice(rows.start, rows.len())).collect_vec();
+                let slices = runs
+                    .iter()
+                    .map(|(batch, rows)| batch.column(at).slice(rows.start, rows.len()))
+                    .collect_vec();
                 concat(&slices.iter().map(AsRef::as_ref).collect_vec())
             }
         };
         let columns = (0..runs[0].0.num_columns()).map(column).try_collect();
- Some(columns.and_then(|columns| RecordBatch::try_new(runs[0].0.schema(), columns)).map_err(Into::into))
+        Some(
+            columns
+                .and_then(|columns| RecordBatch::try_new(runs[0].0.schema(), columns))
+                .map_err(Into::into),
+        )
     }
 }
 
@@ -106,25 +142,49 @@ impl Buckets {
 /// with many values.
 fn by_ranges(batches: &[RecordBatch], key: &PhysicalExprRef, count: usize) -> Option<Vec<Divided>> {
     let sorted = |batch: &RecordBatch| {
-        let key = evaluate_all([key], batch).ok()?.pop().filter(|key| key.null_count() == 0 && integers::always_fits(key.data_type()))?;
+        let key = evaluate_all([key], batch)
+            .ok()?
+            .pop()
+            .filter(|key| key.null_count() == 0 && integers::always_fits(key.data_type()))?;
         as_integers(&key).ok().filter(|key| key.is_sorted())
     };
     let keys: Vec<ScalarBuffer<i64>> = batches.iter().map(sorted).collect::<Option<_>>()?;
-    let samples = keys.iter().flat_map(|own| own.iter().step_by(own.len().div_ceil(SAMPLES))).copied().sorted_unstable().collect_vec();
-    let limits = (1..count).map(|bucket| samples[bucket * samples.len() / count]).dedup().collect_vec();
+    let samples = keys
+        .iter()
+        .flat_map(|own| own.iter().step_by(own.len().div_ceil(SAMPLES)))
+        .copied()
+        .sorted_unstable()
+        .collect_vec();
+    let limits =
+        (1..count).map(|bucket| samples[bucket * samples.len() / count]).dedup().collect_vec();
     let divide = |(batch, keys): (&RecordBatch, &ScalarBuffer<i64>)| {
-        let [first_bucket, last] = [keys[0], keys[keys.len() - 1]].map(|key| limits.partition_point(|&limit| limit <= key));
-        let inner = limits[first_bucket..last].iter().map(|&limit| keys.partition_point(|&key| key < limit));
-        let starts = [0].into_iter().chain(inner).chain([keys.len()]).map(|row| row as u32).collect();
+        let [first_bucket, last] = [keys[0], keys[keys.len() - 1]]
+            .map(|key| limits.partition_point(|&limit| limit <= key));
+        let inner = limits[first_bucket..last]
+            .iter()
+            .map(|&limit| keys.partition_point(|&key| key < limit));
+        let starts =
+            [0].into_iter().chain(inner).chain([keys.len()]).map(|row| row as u32).collect();
         Divided { batch: batch.clone(), first_bucket, starts }
     };
     (2 * limits.len() >= count).then(|| batches.iter().zip(&keys).map(divide).collect())
 }
 
-fn by_hash(batch: &RecordBatch, keys: &[PhysicalExprRef], count: usize, seed: u64) -> Result<Divided> {
+fn by_hash(
+    batch: &RecordBatch,
+    keys: &[PhysicalExprRef],
+    count: usize,
+    seed: u64,
+) -> Result<Divided> {
     let mut buckets = vec![0; batch.num_rows()];
-    create_hashes(&evaluate_all(keys, batch)?, &RandomState::with_seed(seed), &mut buckets).sql()?;
+    create_hashes(&evaluate_all(keys, batch)?, &RandomState::with_seed(seed), &mut buckets)
+        .sql()?;
     buckets.iter_mut().for_each(|hash| *hash = ((*hash >> 32) * count as u64) >> 32);
-    let (starts, order) = rows_by_number(buckets.iter().map(|&bucket| bucket as u32).zip(0..), count);
-    Ok(Divided { batch: take_record_batch(batch, &UInt32Array::from(order))?, first_bucket: 0, starts })
+    let (starts, order) =
+        rows_by_number(buckets.iter().map(|&bucket| bucket as u32).zip(0..), count);
+    Ok(Divided {
+        batch: take_record_batch(batch, &UInt32Array::from(order))?,
+        first_bucket: 0,
+        starts,
+    })
 }

@@ -27,8 +27,8 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 
-use datafusion::physical_plan::metrics::{MetricBuilder, Time};
 use datafusion::physical_plan::execute_stream_partitioned;
+use datafusion::physical_plan::metrics::{MetricBuilder, Time};
 use firesteel_catalog::{Error, Result};
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
@@ -62,7 +62,10 @@ pub trait Work: Send + Sync + 'static {
 }
 
 enum Input {
-    Divided(Buckets, #[expect(dead_code, reason = "it is held, and not read")] Arc<MemoryReservation>),
+    Divided(
+        Buckets,
+        #[expect(dead_code, reason = "it is held, and not read")] Arc<MemoryReservation>,
+    ),
     /// For the first partition that asks.
     TooLarge(Mutex<Option<ResumedExec>>),
 }
@@ -79,18 +82,31 @@ pub struct BucketedExec<W> {
 
 impl<W> Clone for BucketedExec<W> {
     fn clone(&self) -> Self {
-        Self { work: self.work.clone(), plain: self.plain.clone(), input: self.input.clone(), ..*self }
+        Self {
+            work: self.work.clone(),
+            plain: self.plain.clone(),
+            input: self.input.clone(),
+            ..*self
+        }
     }
 }
 
 impl<W> BucketedExec<W> {
-    pub fn new(work: W, partitions: usize, plain: impl Fn(Plan) -> Result<Plan> + Send + Sync + 'static) -> Self {
+    pub fn new(
+        work: W,
+        partitions: usize,
+        plain: impl Fn(Plan) -> Result<Plan> + Send + Sync + 'static,
+    ) -> Self {
         Self { work: Arc::new(work), plain: Arc::new(plain), partitions, input: Arc::default() }
     }
 }
 
 /// Reads until the end, or until memory is short, and then gives the unread part too.
-async fn read(mut input: SendableRecordBatchStream, memory: Arc<MemoryReservation>, limit: usize) -> Result<(Vec<RecordBatch>, Option<Rest>)> {
+async fn read(
+    mut input: SendableRecordBatchStream,
+    memory: Arc<MemoryReservation>,
+    limit: usize,
+) -> Result<(Vec<RecordBatch>, Option<Rest>)> {
     let mut batches = Vec::new();
     while let Some(batch) = input.try_next().await.sql()? {
         let fits = memory.size() < limit && memory.try_grow(logical_size(&batch)).is_ok();
@@ -102,7 +118,13 @@ async fn read(mut input: SendableRecordBatchStream, memory: Arc<MemoryReservatio
     Ok((batches, None))
 }
 
-async fn collect(input: Plan, keys: Vec<PhysicalExprRef>, partitions: usize, context: Arc<TaskContext>, time: Time) -> Result<Input> {
+async fn collect(
+    input: Plan,
+    keys: Vec<PhysicalExprRef>,
+    partitions: usize,
+    context: Arc<TaskContext>,
+    time: Time,
+) -> Result<Input> {
     let memory = Arc::new(MemoryConsumer::new("buckets").register(context.memory_pool()));
     let limit = match context.memory_pool().memory_limit() {
         MemoryLimit::Finite(bytes) => bytes / MEMORY_SHARE,
@@ -112,7 +134,11 @@ async fn collect(input: Plan, keys: Vec<PhysicalExprRef>, partitions: usize, con
         let task = SpawnedTask::spawn(read(stream, memory.clone(), limit));
         async { joined(task.join().await) }
     };
-    let tasks = execute_stream_partitioned(input.clone(), context).sql()?.into_iter().map(start).collect_vec();
+    let tasks = execute_stream_partitioned(input.clone(), context)
+        .sql()?
+        .into_iter()
+        .map(start)
+        .collect_vec();
     let parts = try_join_all(tasks).await?;
     if parts.iter().all(|(_, rest)| rest.is_none()) {
         let batches = parts.into_iter().flat_map(|(batches, _)| batches).collect();
@@ -121,7 +147,8 @@ async fn collect(input: Plan, keys: Vec<PhysicalExprRef>, partitions: usize, con
     let resume = |(batches, rest): (Vec<RecordBatch>, Option<Rest>)| {
         Mutex::new(Some(stream::iter(batches).map(Ok).chain(stream::iter(rest).flatten()).boxed()))
     };
-    let resumed = ResumedExec { schema: input.schema(), streams: parts.into_iter().map(resume).collect() };
+    let resumed =
+        ResumedExec { schema: input.schema(), streams: parts.into_iter().map(resume).collect() };
     Ok(Input::TooLarge(Mutex::new(Some(resumed))))
 }
 
@@ -147,16 +174,23 @@ impl<W: Work> Operator for BucketedExec<W> {
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let Self { work, plain, partitions, .. } = self.clone();
         let time = MetricBuilder::new(run.metrics).elapsed_compute(run.partition);
-        let input = collect(run.inputs[0].clone(), work.keys(), partitions, context.clone(), time.clone());
+        let input =
+            collect(run.inputs[0].clone(), work.keys(), partitions, context.clone(), time.clone());
         let input = self.input.get(async { input.await.into_datafusion() });
         let start = move |input: Arc<Input>| -> DataFusionResult<Rest> {
             if let Input::TooLarge(resumed) = input.as_ref() {
-                let Some(resumed) = resumed.lock().take() else { return Ok(stream::empty().boxed()) };
-                let plan = resumed.over(Vec::new()).and_then(|own| plain(Arc::new(CoalescePartitionsExec::new(own))));
+                let Some(resumed) = resumed.lock().take() else {
+                    return Ok(stream::empty().boxed());
+                };
+                let plan = resumed
+                    .over(Vec::new())
+                    .and_then(|own| plain(Arc::new(CoalescePartitionsExec::new(own))));
                 return Ok(plan.into_datafusion()?.execute(0, context)?.boxed());
             }
             let next = move || {
-                let (Input::Divided(buckets, _), _timer) = (input.as_ref(), time.timer()) else { return None };
+                let (Input::Divided(buckets, _), _timer) = (input.as_ref(), time.timer()) else {
+                    return None;
+                };
                 Some(buckets.take_next()?.and_then(|bucket| work.run(bucket)))
             };
             Ok(yielding(Box::new(std::iter::from_fn(next).map_ok(in_batches).flatten_ok())).boxed())

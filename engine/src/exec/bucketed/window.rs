@@ -56,8 +56,12 @@ fn edges(frame: &WindowFrame) -> Option<[Edge; 2]> {
     let edge = |bound: &WindowFrameBound| match *bound {
         _ if bound.is_unbounded() => Some(Edge::Partition),
         WindowFrameBound::CurrentRow => Some(if counts_rows { Edge::Rows(0) } else { Edge::Peers }),
-        WindowFrameBound::Preceding(ScalarValue::UInt64(rows)) if counts_rows => Some(Edge::Rows(-i64::try_from(rows?).ok()?)),
-        WindowFrameBound::Following(ScalarValue::UInt64(rows)) if counts_rows => Some(Edge::Rows(rows?.try_into().ok()?)),
+        WindowFrameBound::Preceding(ScalarValue::UInt64(rows)) if counts_rows => {
+            Some(Edge::Rows(-i64::try_from(rows?).ok()?))
+        }
+        WindowFrameBound::Following(ScalarValue::UInt64(rows)) if counts_rows => {
+            Some(Edge::Rows(rows?.try_into().ok()?))
+        }
         _ => None,
     };
     Some([edge(&frame.start_bound)?, edge(&frame.end_bound)?])
@@ -80,7 +84,9 @@ impl Function {
             ("lead", ..) => Task::Shift(offset()?),
             ("first_value", ..) => Task::First(frame?),
             ("last_value", ..) => Task::Last(frame?),
-            (_, Some([Edge::Partition, Edge::Partition]), _) => Task::Whole(Arc::new(aggregate?.get_aggregate_expr().clone())),
+            (_, Some([Edge::Partition, Edge::Partition]), _) => {
+                Task::Whole(Arc::new(aggregate?.get_aggregate_expr().clone()))
+            }
             ("count", ..) if arguments.len() == 1 => Task::Count(frame?),
             ("sum", _, DataType::Int64 | DataType::Decimal128(..)) => Task::Sum(frame?),
             _ => return None,
@@ -92,25 +98,36 @@ impl Function {
     fn evaluate(&self, batch: &RecordBatch, sorted: &Sorted, field: &Field) -> Result<ArrayRef> {
         let arguments = evaluate_all(&self.arguments, batch)?;
         let pick = |edges, choose: fn(Range<usize>) -> Option<usize>| -> Result<ArrayRef> {
-            let rows = frames(sorted, edges).into_iter().map(|frame| choose(frame).map(|row| row as u32));
+            let rows =
+                frames(sorted, edges).into_iter().map(|frame| choose(frame).map(|row| row as u32));
             Ok(take(&arguments[0], &UInt32Array::from_iter(rows), None)?)
         };
         match self.task {
             Task::RowNumber => Ok(ranks(sorted, |_, place, _| place + 1)),
-            Task::Rank => Ok(ranks(sorted, |last, place, is_new| if is_new { place + 1 } else { last })),
+            Task::Rank => {
+                Ok(ranks(sorted, |last, place, is_new| if is_new { place + 1 } else { last }))
+            }
             Task::DenseRank => Ok(ranks(sorted, |last, _, is_new| last + u64::from(is_new))),
             Task::Shift(rows) => pick([Edge::Rows(rows); 2], Iterator::min),
             Task::First(edges) => pick(edges, Iterator::min),
             Task::Last(edges) => pick(edges, Iterator::max),
             Task::Whole(ref function) => {
                 let mut groups = Vec::with_capacity(batch.num_rows());
-                sorted.partitions().enumerate().for_each(|(group, rows)| groups.resize(rows.end, group));
+                sorted
+                    .partitions()
+                    .enumerate()
+                    .for_each(|(group, rows)| groups.resize(rows.end, group));
                 let mut accumulator = groups_accumulator(function, true)?;
-                accumulator.update_batch(&arguments, &groups, None, sorted.partitions().count()).sql()?;
-                let groups = UInt32Array::from_iter_values(groups.into_iter().map(|group| group as u32));
+                accumulator
+                    .update_batch(&arguments, &groups, None, sorted.partitions().count())
+                    .sql()?;
+                let groups =
+                    UInt32Array::from_iter_values(groups.into_iter().map(|group| group as u32));
                 Ok(take(&accumulator.evaluate(EmitTo::All).sql()?, &groups, None)?)
             }
-            Task::Count(edges) => Ok(Arc::new(Int64Array::from(counts(&arguments[0], &frames(sorted, edges))))),
+            Task::Count(edges) => {
+                Ok(Arc::new(Int64Array::from(counts(&arguments[0], &frames(sorted, edges)))))
+            }
             Task::Sum(edges) => sums(&arguments[0], &frames(sorted, edges), field.data_type()),
         }
     }
@@ -133,10 +150,14 @@ fn ranks(sorted: &Sorted, next: impl Fn(u64, u64, bool) -> u64) -> ArrayRef {
 fn frames(sorted: &Sorted, [start, end]: [Edge; 2]) -> Vec<Range<usize>> {
     let mut frames = Vec::with_capacity(sorted.rows.len());
     for rows in sorted.partitions() {
-        let (mut peers, moved) = (0..0, |row: usize, by: i64| row.saturating_add_signed(by as isize).clamp(rows.start, rows.end));
+        let (mut peers, moved) = (0..0, |row: usize, by: i64| {
+            row.saturating_add_signed(by as isize).clamp(rows.start, rows.end)
+        });
         for row in rows.clone() {
             if sorted.starts_peers[row] {
-                peers = row..(row + 1..rows.end).find(|&next| sorted.starts_peers[next]).unwrap_or(rows.end);
+                peers = row..(row + 1..rows.end)
+                    .find(|&next| sorted.starts_peers[next])
+                    .unwrap_or(rows.end);
             }
             let place = |edge, partition, peers, row| match edge {
                 Edge::Partition => partition,
@@ -152,16 +173,22 @@ fn frames(sorted: &Sorted, [start, end]: [Edge; 2]) -> Vec<Range<usize>> {
 
 /// The values in each frame that are not NULL.
 fn counts(values: &ArrayRef, frames: &[Range<usize>]) -> Vec<i64> {
-    let Some(nulls) = values.logical_nulls() else { return frames.iter().map(|frame| frame.len() as i64).collect() };
+    let Some(nulls) = values.logical_nulls() else {
+        return frames.iter().map(|frame| frame.len() as i64).collect();
+    };
     let mut before = vec![0; nulls.len() + 1];
-    nulls.iter().enumerate().for_each(|(row, is_valid)| before[row + 1] = before[row] + i64::from(is_valid));
+    nulls
+        .iter()
+        .enumerate()
+        .for_each(|(row, is_valid)| before[row + 1] = before[row] + i64::from(is_valid));
     frames.iter().map(|frame| before[frame.end] - before[frame.start]).collect()
 }
 
 /// Neither end of a frame moves back, so each value is added and taken away once.
 fn sums(values: &ArrayRef, frames: &[Range<usize>], data_type: &DataType) -> Result<ArrayRef> {
     let is_decimal = matches!(values.data_type(), DataType::Decimal128(..));
-    let wide = if is_decimal { values.clone() } else { cast(values, &DataType::Decimal128(38, 0))? };
+    let wide =
+        if is_decimal { values.clone() } else { cast(values, &DataType::Decimal128(38, 0))? };
     let wide = wide.as_primitive::<Decimal128Type>();
     let value = |row: usize| if wide.is_valid(row) { wide.value(row) } else { 0 };
     let (mut summed, mut sum) = (0..0, 0i128);
@@ -203,7 +230,8 @@ impl Work for Windows {
         let order = evaluate_all(self.order.iter().map(|key| &key.expr), &bucket)?;
         let order = order.into_iter().zip(self.order.iter().map(|key| key.options)).collect_vec();
         let sorted = Sorted::new(&partitions, keys[0].len(), &order)?;
-        let mut columns = take_arrays(bucket.columns(), &UInt32Array::from(sorted.rows.clone()), None)?;
+        let mut columns =
+            take_arrays(bucket.columns(), &UInt32Array::from(sorted.rows.clone()), None)?;
         let batch = RecordBatch::try_new(bucket.schema(), columns.clone())?;
         for function in &self.functions {
             columns.push(function.evaluate(&batch, &sorted, self.schema.field(columns.len()))?);

@@ -101,7 +101,9 @@ impl Accumulators {
         let mut each = Vec::new();
         for Aggregate { function, arguments, .. } in aggregates.iter() {
             let state = match (function.fun().name(), function.field().data_type()) {
-                _ if function.is_distinct() || arguments.len() != 1 => State::Other(groups_accumulator(function, has_keys)?),
+                _ if function.is_distinct() || arguments.len() != 1 => {
+                    State::Other(groups_accumulator(function, has_keys)?)
+                }
                 ("count", _) => State::Count,
                 ("sum", DataType::Int64 | DataType::Decimal128(..)) => {
                     columns += 1;
@@ -342,9 +344,15 @@ impl Accumulators {
 
 /// Without keys the final step uses a function's plain accumulator, whose state may be laid out
 /// differently from that of its accumulator for groups.
-pub fn groups_accumulator(function: &Arc<AggregateFunctionExpr>, has_keys: bool) -> Result<Box<dyn GroupsAccumulator>> { let function = function.clone(); Ok(match has_keys && function.groups_accumulator_supported() {
+pub fn groups_accumulator(
+    function: &Arc<AggregateFunctionExpr>,
+    has_keys: bool,
+) -> Result<Box<dyn GroupsAccumulator>> {
+    let function = function.clone();
+    Ok(match has_keys && function.groups_accumulator_supported() {
         true => function.create_groups_accumulator().sql()?,
-        false => Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())), })
+        false => Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())),
+    })
 }
 
 fn worst(is_max: bool) -> i64 {

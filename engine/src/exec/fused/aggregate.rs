@@ -32,17 +32,31 @@ pub struct FusedAggregateExec {
 
 impl FusedAggregateExec {
     /// Does the work of `partial`, whose input is `scan`, if its expressions can be inlined.
-    pub fn replacing(partial: &AggregateExec, scan: &CachedScanExec, threads: usize) -> Option<Self> {
+    pub fn replacing(
+        partial: &AggregateExec,
+        scan: &CachedScanExec,
+        threads: usize,
+    ) -> Option<Self> {
         let (formulas, conjuncts) = scan.formulas().ok()?;
-        let has_nulls = |column: usize| scan.table.chunks().any(|chunk| chunk.columns[column].nulls.is_some());
-        let recipe = Recipe::new(partial, formulas, |expr| scan.inline(expr), |key| scan.source_column(key).is_none_or(has_nulls))?;
+        let has_nulls =
+            |column: usize| scan.table.chunks().any(|chunk| chunk.columns[column].nulls.is_some());
+        let recipe = Recipe::new(
+            partial,
+            formulas,
+            |expr| scan.inline(expr),
+            |key| scan.source_column(key).is_none_or(has_nulls),
+        )?;
         let runs = scan.table.runs.len();
         let keys = Layout::of(&(Arc::new(partial.clone()) as Plan)).keys.filter(|_| runs > 1);
         Some(Self {
             scan: scan.clone(),
             conjuncts,
             recipe: Arc::new(recipe),
-            partitions: if keys.is_some() { runs } else { scan.table.chunks().take(threads).count().max(1) },
+            partitions: if keys.is_some() {
+                runs
+            } else {
+                scan.table.chunks().take(threads).count().max(1)
+            },
             layout: Layout { keys, ..Layout::default() },
             next_chunk: Arc::default(),
         })
@@ -79,7 +93,8 @@ impl Operator for FusedAggregateExec {
         let next = if own_run.is_some() { Arc::default() } else { self.next_chunk.clone() };
         let rows = chunks.iter().map(|(own, number)| own.chunks[*number].rows).sum();
         let mut map_side = MapSide::new(self.recipe.clone(), rows, &run, &context)?;
-        let (counts, mut filter) = (ScanCounts::new(run.metrics, run.partition), self.scan.filter(self.conjuncts.clone()));
+        let (counts, mut filter) =
+            (ScanCounts::new(run.metrics, run.partition), self.scan.filter(self.conjuncts.clone()));
         Ok(source_stream(&run, move || {
             let Some((partition, number)) = chunks.get(next.fetch_add(1, Ordering::Relaxed)) else {
                 let last = map_side.flush()?;

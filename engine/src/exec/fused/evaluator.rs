@@ -171,9 +171,17 @@ impl Evaluator {
                 let mut truth = BooleanBufferBuilder::new(rows.len());
                 truth.append_n(rows.len(), *otherwise);
                 if !passed.is_empty() {
-                    let own: Vec<u16> = passed.iter().map(|&index| rows.get(index) as u16).collect();
-                    let answers = formulas.evaluate(id, vec![text.decode(Rows::of(&own), None)?], own.len())?;
-                    passed.into_iter().zip(answers.as_boolean().values()).for_each(|(index, holds)| truth.set_bit(index, holds));
+                    let own: Vec<u16> =
+                        passed.iter().map(|&index| rows.get(index) as u16).collect();
+                    let answers = formulas.evaluate(
+                        id,
+                        vec![text.decode(Rows::of(&own), None)?],
+                        own.len(),
+                    )?;
+                    passed
+                        .into_iter()
+                        .zip(answers.as_boolean().values())
+                        .for_each(|(index, holds)| truth.set_bit(index, holds));
                 }
                 Arc::new(BooleanArray::new(truth.finish(), chunk.columns[*column].nulls_at(rows)))
             }

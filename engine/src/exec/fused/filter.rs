@@ -16,8 +16,8 @@ use super::program::{Instruction, Program, Register};
 use super::specialize::Specializer;
 use super::{VECTOR_ROWS, kernels};
 use crate::encoding::integers::from_scalar;
-use crate::exec::key_filter::{KeySet, KeySets};
 use crate::encoding::{Chunk, EncodedColumn, Offset, Rows, Values, with_offsets};
+use crate::exec::key_filter::{KeySet, KeySets};
 
 /// Flags for this many rows stay in the nearest cache while each range test passes over them.
 const BLOCK_ROWS: usize = 8192;
@@ -51,7 +51,9 @@ impl Filter {
 
     /// Gives nothing if the chunk's bounds show that no row can pass.
     pub fn specialize(&self, evaluator: &mut Evaluator, chunk: &Chunk) -> Option<Tests> {
-        let misses = |(column, set): &(usize, Arc<KeySet>)| chunk.columns[*column].packed().is_some_and(|own| !set.overlaps(own.min, own.max));
+        let misses = |(column, set): &(usize, Arc<KeySet>)| {
+            chunk.columns[*column].packed().is_some_and(|own| !set.overlaps(own.min, own.max))
+        };
         if self.key_sets.iter().any(misses) {
             return None;
         }
@@ -84,7 +86,9 @@ impl Filter {
                 (None, None) => tests.programs.push((specializer.program, passes)),
             }
         }
-        let reads_text = |(program, _): &(Program, Register)| program.instructions.iter().any(|own| matches!(own, Instruction::Evaluate(_)));
+        let reads_text = |(program, _): &(Program, Register)| {
+            program.instructions.iter().any(|own| matches!(own, Instruction::Evaluate(_)))
+        };
         tests.programs.sort_by_key(reads_text);
         for (column, low, high) in bounded {
             let min = chunk.columns[column].packed()?.min;
@@ -110,10 +114,17 @@ impl Filter {
         let mut count =
             (!tests.ranges.is_empty()).then(|| self.select_ranges(&tests.ranges, chunk));
         for (column, set) in self.key_sets.clone() {
-            let EncodedColumn { values: Values::Integers(values), nulls, .. } = &*chunk.columns[column] else { continue };
+            let EncodedColumn { values: Values::Integers(values), nulls, .. } =
+                &*chunk.columns[column]
+            else {
+                continue;
+            };
             count = Some(self.refine(count, chunk, |rows, out| Ok(set.select(values, rows, out)))?);
             if let Some(nulls) = nulls {
-                count = Some(self.refine(count, chunk, |rows, out| Ok(keep_set(nulls.inner(), rows, out)))?);
+                count =
+                    Some(self.refine(count, chunk, |rows, out| {
+                        Ok(keep_set(nulls.inner(), rows, out))
+                    })?);
             }
         }
         if let Some(live) = &chunk.live {

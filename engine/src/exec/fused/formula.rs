@@ -9,7 +9,8 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
+    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr,
+    Literal, NotExpr,
 };
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use firesteel_catalog::{Result, Type};
@@ -124,7 +125,9 @@ impl Formulas {
             shape,
             data_type,
             columns,
-            is_volatile, sieved: sieved(expr), expr: expr.clone(),
+            is_volatile,
+            sieved: sieved(expr),
+            expr: expr.clone(),
             narrowed: OnceLock::new(),
         });
         if !is_volatile {
@@ -252,7 +255,12 @@ fn sieved(expr: &PhysicalExprRef) -> Option<Sieved> {
         let is_equality = matches!(own.op(), Operator::Eq | Operator::NotEq);
         (is_equality.then_some(Sieve::Length(constant.len()))?, *own.op() == Operator::NotEq)
     } else {
-        (like().filter(|_| expr.downcast_ref::<ScalarFunctionExpr>().is_some_and(|own| own.name() == "~~"))?, false)
+        (
+            like().filter(|_| {
+                expr.downcast_ref::<ScalarFunctionExpr>().is_some_and(|own| own.name() == "~~")
+            })?,
+            false,
+        )
     };
     Some(Sieved { column, sieve, otherwise })
 }

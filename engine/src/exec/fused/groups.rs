@@ -61,7 +61,10 @@ impl Groups {
     pub fn new(width: usize, table_rows: usize) -> Self {
         let sparse = table_rows.saturating_mul(4).clamp(1024, MAX_SPARSE_SLOTS);
         let max_slots = (table_rows / 4).clamp(sparse, MAX_SLOTS);
-        Self { keys: Vec::new(), width, index: Index::Runs,
+        Self {
+            keys: Vec::new(),
+            width,
+            index: Index::Runs,
             first_indexed: 0,
             indexed_rows: 0,
             bypassed_rows: 0,

@@ -55,15 +55,21 @@ impl Hashed {
         let (width, mask) = (keys.len(), self.slots.len() - 1);
         let (mut hashes, mut groups) = ([self.seed; VECTOR_ROWS], (stored.len() / width) as u32);
         for keys in keys {
-            hashes.iter_mut().zip(keys.values).for_each(|(hash, &key)| *hash = scramble(*hash as i64 ^ key));
+            hashes
+                .iter_mut()
+                .zip(keys.values)
+                .for_each(|(hash, &key)| *hash = scramble(*hash as i64 ^ key));
         }
         for (row, out) in out.iter_mut().enumerate() {
             if row % LOOKAHEAD == 0 && mask >= CACHED_SLOTS {
                 let ahead = hashes[row..row + LOOKAHEAD].iter();
-                std::hint::black_box(ahead.fold(0, |sum, &hash| sum ^ self.slots[hash as u32 as usize & mask].hash));
+                std::hint::black_box(
+                    ahead.fold(0, |sum, &hash| sum ^ self.slots[hash as u32 as usize & mask].hash),
+                );
             }
             let (hash, own) = (hashes[row] as u32, || keys.iter().map(|keys| keys.values[row]));
-            let is_same = |group: usize| own().zip(&stored[group * width..]).all(|(own, &key)| own == key);
+            let is_same =
+                |group: usize| own().zip(&stored[group * width..]).all(|(own, &key)| own == key);
             let mut at = hash as usize & mask;
             while let Some(group) = self.slots[at].successor.checked_sub(1)
                 && (self.slots[at].hash != hash || !is_same(group as usize))

@@ -66,7 +66,7 @@ impl Recipe {
         for ((expr, _), field) in partial.group_expr().expr().iter().zip(schema.fields()) {
             let (id, dictionary) =
                 (add(expr)?, keys.iter().filter(|key| matches!(key, Key::Interned { .. })).count());
-                        keys.push(match integers::always_fits(field.data_type()) {
+            keys.push(match integers::always_fits(field.data_type()) {
                 true => Key::Integer { id, is_nullable: may_be_null(expr) },
                 false => Key::Interned { id, dictionary },
             });
@@ -94,7 +94,13 @@ impl Recipe {
             partial.group_expr().expr().iter().filter_map(|(expr, _)| inline(expr)).join(", ");
 
         let description = format!("keys=[{key_texts}], aggregates=[{}]", calls.format(", "));
-        Some(Self { formulas: Arc::new(formulas), keys, aggregates: aggregates.into(), schema, description })
+        Some(Self {
+            formulas: Arc::new(formulas),
+            keys,
+            aggregates: aggregates.into(),
+            schema,
+            description,
+        })
     }
 }
 
@@ -112,14 +118,16 @@ pub struct MapSide {
 impl MapSide {
     /// `rows` is about how many will come.
     pub fn new(recipe: Arc<Recipe>, rows: usize, run: &Run, context: &TaskContext) -> Result<Self> {
-        let nullable = recipe.keys.iter().filter(|key| matches!(key, Key::Integer { is_nullable: true, .. }));
+        let nullable =
+            recipe.keys.iter().filter(|key| matches!(key, Key::Integer { is_nullable: true, .. }));
         let width = recipe.keys.len() + nullable.count();
         let mut own = Self {
             evaluator: Evaluator::new(recipe.formulas.clone()),
             groups: (width > 0).then(|| Groups::new(width, rows)),
             accumulators: Accumulators::new(recipe.aggregates.clone(), width > 0)?,
             has_rows: false,
-            input_rows: MetricBuilder::new(run.metrics).counter(ROWS_BEFORE_MAP_SIDE, run.partition),
+            input_rows: MetricBuilder::new(run.metrics)
+                .counter(ROWS_BEFORE_MAP_SIDE, run.partition),
             memory: MemoryConsumer::new("map-side aggregation").register(context.memory_pool()),
             recipe,
         };
@@ -222,7 +230,9 @@ impl MapSide {
 
     fn are_keys_sorted(&self, chunk: &Chunk) -> bool {
         let packed = |key: &Key| match *key {
-            Key::Integer { id, .. } if let Shape::Column(column) = self.recipe.formulas[id].shape => {
+            Key::Integer { id, .. }
+                if let Shape::Column(column) = self.recipe.formulas[id].shape =>
+            {
                 chunk.columns[column].packed()
             }
             _ => None,
@@ -235,8 +245,8 @@ impl MapSide {
     /// Gives the groups' partial states, and forgets them.
     pub fn flush(&mut self) -> Result<Vec<RecordBatch>> {
         if !self.has_rows {
- return Ok(Vec::new());
- }
+            return Ok(Vec::new());
+        }
         let mut stored =
             self.groups.as_mut().map(Groups::take_keys).unwrap_or_default().into_iter();
         let mut columns: Vec<ArrayRef> = Vec::new();

@@ -128,7 +128,8 @@ impl CachedScanExec {
     /// Whether bounds leave at most `most` chunks to read.
     pub fn reads_at_most(&self, most: usize) -> bool {
         let Ok((formulas, conjuncts)) = self.formulas() else { return false };
-        let (mut evaluator, filter) = (Evaluator::new(Arc::new(formulas)), Filter::new(conjuncts, Vec::new()));
+        let (mut evaluator, filter) =
+            (Evaluator::new(Arc::new(formulas)), Filter::new(conjuncts, Vec::new()));
         self.table
             .chunks()
             .filter(|chunk| filter.specialize(&mut evaluator, chunk).is_some())

@@ -31,21 +31,39 @@ pub struct MapSideAggregateExec {
 impl MapSideAggregateExec {
     pub fn replacing(partial: &AggregateExec, rows: f64) -> Option<Self> {
         let formulas = Formulas::new(partial.input().schema());
-        let recipe = Recipe::new(partial, formulas, |expr| (!is_volatile(expr)).then(|| expr.clone()), |_| true)?;
-        let layout = Layout { keys: Layout::of(&(Arc::new(partial.clone()) as Plan)).keys, ..Layout::default() };
+        let recipe = Recipe::new(
+            partial,
+            formulas,
+            |expr| (!is_volatile(expr)).then(|| expr.clone()),
+            |_| true,
+        )?;
+        let layout = Layout {
+            keys: Layout::of(&(Arc::new(partial.clone()) as Plan)).keys,
+            ..Layout::default()
+        };
         Some(Self { recipe: Arc::new(recipe), layout, rows: rows as usize })
     }
 }
 
 fn as_chunk(batch: &RecordBatch) -> Chunk {
     let column = |array: &ArrayRef| {
-        let packed = integers::from_array(array).map(|values| Values::Integers(Packed::new(&values)));
+        let packed =
+            integers::from_array(array).map(|values| Values::Integers(Packed::new(&values)));
         let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
         // Kernels read validity from the start of its buffer.
-        let nulls = nulls.map(|nulls| BooleanBuffer::new(nulls.inner().sliced(), 0, nulls.len()).into());
-        Arc::new(EncodedColumn { values: packed.unwrap_or_else(|| Values::Plain(array.clone())), nulls, bounds: None })
+        let nulls =
+            nulls.map(|nulls| BooleanBuffer::new(nulls.inner().sliced(), 0, nulls.len()).into());
+        Arc::new(EncodedColumn {
+            values: packed.unwrap_or_else(|| Values::Plain(array.clone())),
+            nulls,
+            bounds: None,
+        })
     };
-    Chunk { rows: batch.num_rows(), columns: batch.columns().iter().map(column).collect(), live: None }
+    Chunk {
+        rows: batch.num_rows(),
+        columns: batch.columns().iter().map(column).collect(),
+        live: None,
+    }
 }
 
 impl Operator for MapSideAggregateExec {

@@ -8,7 +8,6 @@
 //! | `table` | The build side |
 //! | `probe` | One partition of the other side |
 
-
 mod probe;
 mod table;
 
@@ -50,7 +49,10 @@ pub struct Join {
 impl Join {
     /// Whether some build rows come out only once all probe rows are known.
     fn marks_build_rows(&self) -> bool {
-        matches!(self.kind, JoinType::Left | JoinType::Full | JoinType::LeftSemi | JoinType::LeftAnti)
+        matches!(
+            self.kind,
+            JoinType::Left | JoinType::Full | JoinType::LeftSemi | JoinType::LeftAnti
+        )
     }
 
     /// Whether probe rows that match nothing have a part in the result.
@@ -92,14 +94,17 @@ impl Operator for SharedJoinExec {
     }
 
     fn layout(&self, inputs: &[Plan]) -> Layout {
-        let place = |column| self.join.outputs.iter().position(|&own| own == (JoinSide::Right, column));
+        let place =
+            |column| self.join.outputs.iter().position(|&own| own == (JoinSide::Right, column));
         let keys = Layout::of(&inputs[1]).projected(place).keys;
         Layout { keys: keys.filter(|_| !self.join.marks_build_rows()), order: Vec::new() }
     }
 
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Join { kind, keys, residual, estimate, .. } = self.join.as_ref();
-        let keys = keys.iter().format_with(", ", |(build, probe), f| f(&format_args!("{build} = {probe}")));
+        let keys = keys
+            .iter()
+            .format_with(", ", |(build, probe), f| f(&format_args!("{build} = {probe}")));
         write!(f, "join_type={kind:?}, on=[{keys}], estimate={estimate:.0}")?;
         residual.as_ref().map_or(Ok(()), |own| write!(f, ", filter={}", own.expression()))
     }
@@ -110,7 +115,13 @@ impl Operator for SharedJoinExec {
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let time = MetricBuilder::new(run.metrics).elapsed_compute(run.partition);
-        let table = Table::build(self.join.clone(), run.inputs[0].clone(), self.partitions(run.inputs), context.clone(), time.clone());
+        let table = Table::build(
+            self.join.clone(),
+            run.inputs[0].clone(),
+            self.partitions(run.inputs),
+            context.clone(),
+            time.clone(),
+        );
         let table = self.build.get(table.map(IntoDataFusion::into_datafusion));
         let (input, partition, schema) = (run.inputs[1].clone(), run.partition, run.schema.clone());
         let probe = move |table: Arc<Table>| {

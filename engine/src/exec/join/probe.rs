@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
+};
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{JoinSide, JoinType};
@@ -78,14 +80,22 @@ fn assemble(
     [build, probe]: [Picked; 2],
     rows: usize,
 ) -> Result<RecordBatch> {
-    let column = |((side, position), field): ((JoinSide, usize), &arrow::datatypes::FieldRef)| {
-        match if side == JoinSide::Left { &build } else { &probe } {
+    let column =
+        |((side, position), field): ((JoinSide, usize), &arrow::datatypes::FieldRef)| match if side
+            == JoinSide::Left
+        {
+            &build
+        } else {
+            &probe
+        } {
             Picked::All(columns) => Ok(columns[position].clone()),
             Picked::Some(columns, rows) => take(&columns[position], rows, None),
             Picked::Nulls => Ok(new_null_array(field.data_type(), rows)),
-        }
-    };
-    let (columns, options) = (columns.zip(schema.fields()).map(column), RecordBatchOptions::new().with_row_count(Some(rows)));
+        };
+    let (columns, options) = (
+        columns.zip(schema.fields()).map(column),
+        RecordBatchOptions::new().with_row_count(Some(rows)),
+    );
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns.try_collect()?, &options)?)
 }
 
@@ -94,22 +104,32 @@ impl Matches {
     /// met a match needs no more.
     fn pairs(&mut self, groups: &Groups, skips_marked: bool) -> (Vec<u32>, Vec<u32>) {
         let Groups::Several { starts, rows } = groups else {
-            let (mut numbers, probe) = (std::mem::take(&mut self.numbers), std::mem::take(&mut self.rows));
+            let (mut numbers, probe) =
+                (std::mem::take(&mut self.numbers), std::mem::take(&mut self.rows));
             if let Groups::Single(rows) = groups {
                 numbers.iter_mut().for_each(|number| *number = rows[*number as usize]);
             }
             return (numbers, probe);
         };
-        let (mut build, mut probe) = (Vec::with_capacity(self.rows.len()), Vec::with_capacity(self.rows.len()));
+        let (mut build, mut probe) =
+            (Vec::with_capacity(self.rows.len()), Vec::with_capacity(self.rows.len()));
         while build.len() < BATCH_ROWS && self.next.0 < self.rows.len() {
             let ((at, done), row) = (self.next, self.rows[self.next.0]);
             let left = &rows[Groups::span(starts, self.numbers[at])][done..];
-            let taken = if skips_marked && self.marks[row as usize] { &[] } else { &left[..left.len().min(BATCH_ROWS)] };
+            let taken = if skips_marked && self.marks[row as usize] {
+                &[]
+            } else {
+                &left[..left.len().min(BATCH_ROWS)]
+            };
             for &own in taken {
                 build.push(own);
                 probe.push(row);
             }
-            self.next = if taken.len() < left.len() && !taken.is_empty() { (at, done + taken.len()) } else { (at + 1, 0) };
+            self.next = if taken.len() < left.len() && !taken.is_empty() {
+                (at, done + taken.len())
+            } else {
+                (at + 1, 0)
+            };
         }
         (build, probe)
     }
@@ -122,9 +142,16 @@ impl Prober {
             let time = self.time.clone();
             let output = match std::mem::replace(&mut self.state, State::Reading) {
                 State::Reading => {
-                    let batch = if let Some(input) = &mut self.input { input.try_next().await.sql()? } else { None };
+                    let batch = if let Some(input) = &mut self.input {
+                        input.try_next().await.sql()?
+                    } else {
+                        None
+                    };
                     let _timer = time.timer();
-                    self.state = match batch { Some(batch) => self.start(batch)?, None => self.end_input() };
+                    self.state = match batch {
+                        Some(batch) => self.start(batch)?,
+                        None => self.end_input(),
+                    };
                     continue;
                 }
                 State::Pairing(matches) => {
@@ -155,20 +182,32 @@ impl Prober {
     fn end_input(&mut self) -> State {
         self.input = None;
         let is_last = self.table.probing.fetch_sub(1, AcqRel) == 1;
-        if is_last && self.table.join.marks_build_rows() { State::Finishing(0) } else { State::Done }
+        if is_last && self.table.join.marks_build_rows() {
+            State::Finishing(0)
+        } else {
+            State::Done
+        }
     }
 
     fn start(&self, batch: RecordBatch) -> Result<State> {
         use JoinType::*;
-        let (Table { join, groups, marks: build_marks, .. }, (mut rows, mut numbers)) = (self.table.as_ref(), self.table.find(&batch)?);
+        let (Table { join, groups, marks: build_marks, .. }, (mut rows, mut numbers)) =
+            (self.table.as_ref(), self.table.find(&batch)?);
         let marks_probe_rows = matches!(join.kind, Right | Full | RightSemi | RightAnti);
         let mut marks = vec![false; if marks_probe_rows { batch.num_rows() } else { 0 }];
         // Without a further condition, the key alone decides a semi or anti join.
         match (join.kind, &join.residual, groups) {
-            (RightSemi | RightAnti, None, _) => rows.drain(..).for_each(|row| marks[row as usize] = true),
+            (RightSemi | RightAnti, None, _) => {
+                rows.drain(..).for_each(|row| marks[row as usize] = true)
+            }
             (LeftSemi | LeftAnti, None, Groups::Several { starts, rows: members }) => {
-                for number in numbers.drain(..).filter(|&number| !build_marks[groups.first(number) as usize].load(Relaxed)) {
-                    members[Groups::span(starts, number)].iter().for_each(|&row| build_marks[row as usize].store(true, Relaxed));
+                for number in numbers
+                    .drain(..)
+                    .filter(|&number| !build_marks[groups.first(number) as usize].load(Relaxed))
+                {
+                    members[Groups::span(starts, number)]
+                        .iter()
+                        .for_each(|&row| build_marks[row as usize].store(true, Relaxed));
                 }
                 rows.clear();
             }
@@ -181,33 +220,55 @@ impl Prober {
     fn advance(&mut self, mut matches: Matches) -> Result<Option<RecordBatch>> {
         use JoinType::*;
         let (table, kind) = (self.table.clone(), self.table.join.kind);
-        let (mut build, mut probe) = matches.pairs(&table.groups, matches!(kind, RightSemi | RightAnti));
+        let (mut build, mut probe) =
+            matches.pairs(&table.groups, matches!(kind, RightSemi | RightAnti));
         if build.is_empty() {
-            let wanted = matches.marks.iter().positions(|&is_marked| is_marked == (kind == RightSemi));
+            let wanted =
+                matches.marks.iter().positions(|&is_marked| is_marked == (kind == RightSemi));
             let rows = wanted.map(|row| row as u32).collect_vec();
             let count = rows.len();
-            return (count > 0).then(|| self.output([Picked::Nulls, Picked::of_batch(&matches.batch, rows)], count)).transpose();
+            return (count > 0)
+                .then(|| {
+                    self.output([Picked::Nulls, Picked::of_batch(&matches.batch, rows)], count)
+                })
+                .transpose();
         }
         if let Some(residual) = &table.join.residual {
-            let sides = [Picked::Some(&table.columns, build.clone().into()), Picked::of_batch(&matches.batch, probe.clone())];
+            let sides = [
+                Picked::Some(&table.columns, build.clone().into()),
+                Picked::of_batch(&matches.batch, probe.clone()),
+            ];
             let columns = residual.column_indices().iter().map(|own| (own.side, own.index));
             let pairs = assemble(residual.schema(), columns, sides, build.len())?;
-            let verdicts = residual.expression().evaluate(&pairs).and_then(|own| own.into_array(build.len())).sql()?;
+            let verdicts = residual
+                .expression()
+                .evaluate(&pairs)
+                .and_then(|own| own.into_array(build.len()))
+                .sql()?;
             let verdicts = verdicts.as_boolean();
-            let passed = verdicts.nulls().map_or(verdicts.values().clone(), |nulls| verdicts.values() & nulls.inner());
+            let passed = verdicts
+                .nulls()
+                .map_or(verdicts.values().clone(), |nulls| verdicts.values() & nulls.inner());
             (build, probe) = passed.set_indices().map(|at| (build[at], probe[at])).unzip();
         }
         if !table.marks.is_empty() {
             // Reading first keeps threads from taking a line of marks from each other for nothing.
-            let unmarked = build.iter().map(|&row| &table.marks[row as usize]).filter(|mark| !mark.load(Relaxed));
+            let unmarked = build
+                .iter()
+                .map(|&row| &table.marks[row as usize])
+                .filter(|mark| !mark.load(Relaxed));
             unmarked.for_each(|mark| mark.store(true, Relaxed));
         }
         if !matches.marks.is_empty() {
             probe.iter().for_each(|&row| matches.marks[row as usize] = true);
         }
         let count = build.len();
-        let sides = || [Picked::Some(&table.columns, build.into()), Picked::of_batch(&matches.batch, probe)];
-        let output = matches!(kind, Inner | Left | Right | Full).then(|| self.output(sides(), count)).transpose();
+        let sides = || {
+            [Picked::Some(&table.columns, build.into()), Picked::of_batch(&matches.batch, probe)]
+        };
+        let output = matches!(kind, Inner | Left | Right | Full)
+            .then(|| self.output(sides(), count))
+            .transpose();
         self.state = State::Pairing(matches);
         output
     }
@@ -215,9 +276,16 @@ impl Prober {
     /// The build rows that are wanted for having, or for lacking, a match.
     fn build_rows(&mut self, first: usize) -> Result<RecordBatch> {
         let Table { join, marks, columns, .. } = self.table.as_ref();
-        let is_wanted = |&row: &usize| marks[row].load(Relaxed) == (join.kind == JoinType::LeftSemi);
-        let rows = (first..marks.len()).filter(is_wanted).take(BATCH_ROWS).map(|row| row as u32).collect_vec();
-        self.state = rows.get(BATCH_ROWS - 1).map_or(State::Done, |&last| State::Finishing(last as usize + 1));
+        let is_wanted =
+            |&row: &usize| marks[row].load(Relaxed) == (join.kind == JoinType::LeftSemi);
+        let rows = (first..marks.len())
+            .filter(is_wanted)
+            .take(BATCH_ROWS)
+            .map(|row| row as u32)
+            .collect_vec();
+        self.state = rows
+            .get(BATCH_ROWS - 1)
+            .map_or(State::Done, |&last| State::Finishing(last as usize + 1));
         let count = rows.len();
         self.output([Picked::Some(columns, rows.into()), Picked::Nulls], count)
     }

@@ -18,12 +18,12 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 use itertools::Itertools;
 
-use crate::exec::keys::{Coding, Index, MISSING, as_integers, rows_by_number};
 use super::{Join, SharedJoinExec};
 use crate::error::{FromDataFusion, joined};
 use crate::exec::Plan;
 use crate::exec::expression::evaluate_all;
 use crate::exec::key_filter::KeySet;
+use crate::exec::keys::{Coding, Index, MISSING, as_integers, rows_by_number};
 use crate::exec::operator::Operator;
 use crate::storage::managed::logical_size;
 
@@ -32,7 +32,10 @@ pub enum Groups {
     /// Each row has a key of its own, numbered as the row is.
     Same,
     Single(Vec<u32>),
-    Several { starts: Vec<u32>, rows: Vec<u32> },
+    Several {
+        starts: Vec<u32>,
+        rows: Vec<u32>,
+    },
 }
 
 impl Groups {
@@ -42,7 +45,8 @@ impl Groups {
         if count == numbers.len() && numbers.is_sorted() {
             return Self::Same;
         }
-        if keyed().count() == count { let mut rows = vec![0; count];
+        if keyed().count() == count {
+            let mut rows = vec![0; count];
             keyed().for_each(|(&number, row)| rows[number as usize] = row);
             return Self::Single(rows);
         }
@@ -81,7 +85,10 @@ pub struct Table {
     _memory: Vec<MemoryReservation>,
 }
 
-async fn collect(input: &Plan, context: &Arc<TaskContext>) -> Result<(Vec<RecordBatch>, Vec<MemoryReservation>)> {
+async fn collect(
+    input: &Plan,
+    context: &Arc<TaskContext>,
+) -> Result<(Vec<RecordBatch>, Vec<MemoryReservation>)> {
     let streams = execute_stream_partitioned(input.clone(), context.clone()).sql()?;
     let start = |mut stream: datafusion::execution::SendableRecordBatchStream| {
         let memory = MemoryConsumer::new(SharedJoinExec::NAME).register(context.memory_pool());
@@ -101,16 +108,30 @@ async fn collect(input: &Plan, context: &Arc<TaskContext>) -> Result<(Vec<Record
 }
 
 impl Table {
-    pub async fn build(join: Arc<Join>, input: Plan, probes: usize, context: Arc<TaskContext>, time: Time) -> Result<Self> {
+    pub async fn build(
+        join: Arc<Join>,
+        input: Plan,
+        probes: usize,
+        context: Arc<TaskContext>,
+        time: Time,
+    ) -> Result<Self> {
         let (batches, mut reservations) = collect(&input, &context).await?;
         let _timer = time.timer();
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         if rows >= MISSING as usize {
-            bail!(PROGRAM_LIMIT_EXCEEDED, "the smaller side of a join may have at most {MISSING} rows");
+            bail!(
+                PROGRAM_LIMIT_EXCEEDED,
+                "the smaller side of a join may have at most {MISSING} rows"
+            );
         }
         // A column at a time, so that only one is ever held twice.
-        let mut parts = batches.into_iter().map(|batch| batch.into_parts().1.into_iter()).collect_vec();
-        let whole = |field: &arrow::datatypes::FieldRef| match &parts.iter_mut().filter_map(Iterator::next).collect_vec()[..] {
+        let mut parts =
+            batches.into_iter().map(|batch| batch.into_parts().1.into_iter()).collect_vec();
+        let whole = |field: &arrow::datatypes::FieldRef| match &parts
+            .iter_mut()
+            .filter_map(Iterator::next)
+            .collect_vec()[..]
+        {
             [] => Ok(new_empty_array(field.data_type())),
             own => concat(&own.iter().map(AsRef::as_ref).collect_vec()),
         };
@@ -122,13 +143,17 @@ impl Table {
         let (coding, index, groups) = group(&keys, join.nulls_are_equal, &memory)?;
         for (position, filter) in &join.filters {
             let key = &keys[*position];
-            let set = KeySet::new(&as_integers(&key.slice(0, if key.null_count() < rows { rows } else { 0 }))?);
+            let set = KeySet::new(&as_integers(
+                &key.slice(0, if key.null_count() < rows { rows } else { 0 }),
+            )?);
             memory.try_grow(set.bytes()).sql()?;
             filter.set(Some(set).filter(|_| !join.nulls_are_equal || key.null_count() == 0));
         }
         reservations.push(memory);
         Ok(Self {
-            marks: (0..if join.marks_build_rows() { rows } else { 0 }).map(|_| false.into()).collect(),
+            marks: (0..if join.marks_build_rows() { rows } else { 0 })
+                .map(|_| false.into())
+                .collect(),
             keys: if let Coding::Hashed(_) = coding { keys } else { Vec::new() },
             probing: probes.into(),
             _memory: reservations,
@@ -181,27 +206,45 @@ fn drop_missing(rows: &mut Vec<u32>, numbers: &mut Vec<u32>) {
     numbers.truncate(count);
 }
 
-fn same_keys(left: &[ArrayRef], left_rows: &[u32], right: &[ArrayRef], right_rows: &[u32]) -> Result<BooleanBuffer> {
-    let [left_rows, right_rows] = [left_rows, right_rows].map(|rows| UInt32Array::from(rows.to_vec()));
-    left.iter().zip(right).try_fold(BooleanBuffer::new_set(left_rows.len()), |all, (left, right)| {
-        let same: BooleanArray = not_distinct(&take(left, &left_rows, None)?, &take(right, &right_rows, None)?)?;
-        Ok(&all & same.values())
-    })
+fn same_keys(
+    left: &[ArrayRef],
+    left_rows: &[u32],
+    right: &[ArrayRef],
+    right_rows: &[u32],
+) -> Result<BooleanBuffer> {
+    let [left_rows, right_rows] =
+        [left_rows, right_rows].map(|rows| UInt32Array::from(rows.to_vec()));
+    left.iter().zip(right).try_fold(
+        BooleanBuffer::new_set(left_rows.len()),
+        |all, (left, right)| {
+            let same: BooleanArray =
+                not_distinct(&take(left, &left_rows, None)?, &take(right, &right_rows, None)?)?;
+            Ok(&all & same.values())
+        },
+    )
 }
 
-fn group(keys: &[ArrayRef], nulls_are_equal: bool, memory: &MemoryReservation) -> Result<(Coding, Index, Groups)> {
+fn group(
+    keys: &[ArrayRef],
+    nulls_are_equal: bool,
+    memory: &MemoryReservation,
+) -> Result<(Coding, Index, Groups)> {
     /// Two different keys with one hash are so rare that a second seed will do.
     const SEEDS: usize = 8;
     for _ in 0..SEEDS {
         let coding = Coding::choose(keys, nulls_are_equal)?;
         let (codes, nulls) = coding.encode(keys, nulls_are_equal)?;
-        let present = nulls.as_ref().map(|nulls| nulls.valid_indices().map(|row| codes[row]).collect_vec());
+        let present =
+            nulls.as_ref().map(|nulls| nulls.valid_indices().map(|row| codes[row]).collect_vec());
         let present = present.as_deref().unwrap_or(&codes);
         memory.try_resize(Index::bytes_for(present) + 3 * size_of::<u32>() * codes.len()).sql()?;
         let (index, mut numbers, count) = Index::new(present);
         if let Some(nulls) = nulls {
             let mut own = numbers.into_iter();
-            numbers = nulls.iter().map(|is_valid| if is_valid { own.next().unwrap_or(MISSING) } else { MISSING }).collect();
+            numbers = nulls
+                .iter()
+                .map(|is_valid| if is_valid { own.next().unwrap_or(MISSING) } else { MISSING })
+                .collect();
         }
         let groups = Groups::new(&numbers, count);
         if let (Coding::Hashed(_), Groups::Several { rows, .. }) = (&coding, &groups) {

@@ -21,7 +21,9 @@ pub fn can_hash(data_type: &DataType) -> bool {
 pub fn as_integers(values: &ArrayRef) -> Result<ScalarBuffer<i64>> {
     match values.as_primitive_opt::<Int64Type>().filter(|own| own.null_count() == 0) {
         Some(own) => Ok(own.values().clone()),
-        None => integers::from_array(values).map(Into::into).ok_or_else(|| Error::internal("a key is not an integer")),
+        None => integers::from_array(values)
+            .map(Into::into)
+            .ok_or_else(|| Error::internal("a key is not an integer")),
     }
 }
 
@@ -37,20 +39,32 @@ pub enum Coding {
 impl Coding {
     /// The best for a build side with these keys.
     pub fn choose(keys: &[ArrayRef], nulls_are_equal: bool) -> Result<Self> {
-        let is_integer = |own: &ArrayRef| integers::always_fits(own.data_type()) && !(nulls_are_equal && own.null_count() > 0);
+        let is_integer = |own: &ArrayRef| {
+            integers::always_fits(own.data_type()) && !(nulls_are_equal && own.null_count() > 0)
+        };
         match keys {
             _ if !keys.iter().all(is_integer) => return Ok(Self::Hashed(rand::random())),
             [_] => return Ok(Self::Integer),
             _ => {}
         }
-        let range = |own: &ArrayRef| as_integers(own).map(|values| bounds(&values)).map(|(min, max)| (min, max.abs_diff(min)));
+        let range = |own: &ArrayRef| {
+            as_integers(own)
+                .map(|values| bounds(&values))
+                .map(|(min, max)| (min, max.abs_diff(min)))
+        };
         let ranges: Vec<(i64, u64)> = keys.iter().map(range).try_collect()?;
-        let size = ranges.iter().try_fold(1i64, |size, &(_, span)| size.checked_mul(i64::try_from(span).ok()?.checked_add(1)?));
+        let size = ranges.iter().try_fold(1i64, |size, &(_, span)| {
+            size.checked_mul(i64::try_from(span).ok()?.checked_add(1)?)
+        });
         Ok(if size.is_some() { Self::Packed(ranges) } else { Self::Hashed(rand::random()) })
     }
 
     /// Also gives the rows that can match at all, unless all can.
-    pub fn encode(&self, keys: &[ArrayRef], nulls_are_equal: bool) -> Result<(ScalarBuffer<i64>, Option<NullBuffer>)> {
+    pub fn encode(
+        &self,
+        keys: &[ArrayRef],
+        nulls_are_equal: bool,
+    ) -> Result<(ScalarBuffer<i64>, Option<NullBuffer>)> {
         let rows = keys.first().map_or(0, |own| own.len());
         let codes = match self {
             Self::Integer => as_integers(&keys[0])?,
@@ -70,13 +84,19 @@ impl Coding {
                 for key in keys {
                     hashes.fill(0);
                     create_hashes([key], &RandomState::with_seed(*seed), &mut hashes).sql()?;
-                    codes.iter_mut().zip(&hashes).for_each(|(code, &hash)| *code = (scramble(*code) ^ hash) as i64);
+                    codes
+                        .iter_mut()
+                        .zip(&hashes)
+                        .for_each(|(code, &hash)| *code = (scramble(*code) ^ hash) as i64);
                 }
                 codes.into()
             }
         };
         let has_null_keys = nulls_are_equal && matches!(self, Self::Hashed(_));
-        let nulls = keys.iter().filter(|_| !has_null_keys).fold(None, |all, own| NullBuffer::union(all.as_ref(), own.nulls()));
+        let nulls = keys
+            .iter()
+            .filter(|_| !has_null_keys)
+            .fold(None, |all, own| NullBuffer::union(all.as_ref(), own.nulls()));
         Ok((codes, nulls.filter(|nulls| nulls.null_count() > 0)))
     }
 }

@@ -19,7 +19,9 @@ pub fn number_groups(keys: &[ArrayRef]) -> Result<(Vec<usize>, Vec<ArrayRef>)> {
     let coding = Coding::choose(keys, true)?;
     if let Coding::Hashed(_) = coding {
         let fields = keys.iter().map(|key| Field::new("key", key.data_type().clone(), true));
-        let mut known = new_group_values(Arc::new(Schema::new(fields.collect_vec())), &GroupOrdering::None).sql()?;
+        let mut known =
+            new_group_values(Arc::new(Schema::new(fields.collect_vec())), &GroupOrdering::None)
+                .sql()?;
         let mut groups = Vec::new();
         known.intern(keys, &mut groups).sql()?;
         return Ok((groups, known.emit(EmitTo::All).sql()?));

@@ -41,7 +41,9 @@ impl Index {
     pub fn new(keys: &[i64]) -> (Self, Vec<u32>, usize) {
         let Some((min, span)) = dense_range(keys) else { return sparse(keys) };
         let mut words = vec![Word::default(); span as usize / 32 + 2];
-        keys.iter().map(|key| key.abs_diff(min)).for_each(|offset| words[offset as usize / 32].bits |= 1 << (offset % 32));
+        keys.iter()
+            .map(|key| key.abs_diff(min))
+            .for_each(|offset| words[offset as usize / 32].bits |= 1 << (offset % 32));
         let (count, index) = (rank(&mut words), Self::Dense { min, words });
         let numbers = index.find(keys);
         (index, numbers, count)
@@ -58,7 +60,10 @@ impl Index {
 
 /// Sorts rows by their numbers, which are below `count`. Also gives where each number's rows start,
 /// and where the last one's end.
-pub fn rows_by_number(numbered: impl Iterator<Item = (u32, u32)> + Clone, count: usize) -> (Vec<u32>, Vec<u32>) {
+pub fn rows_by_number(
+    numbered: impl Iterator<Item = (u32, u32)> + Clone,
+    count: usize,
+) -> (Vec<u32>, Vec<u32>) {
     // Counted two places on, so that filling a group moves its start into place.
     let mut starts = vec![0u32; count + 2];
     numbered.clone().for_each(|(number, _)| starts[number as usize + 2] += 1);
@@ -90,7 +95,8 @@ fn find_dense(min: i64, words: &[Word], keys: &[i64]) -> Vec<u32> {
     let mut numbers = vec![0; keys.len()];
     for (number, key) in numbers.iter_mut().zip(keys) {
         let offset = key.wrapping_sub(min) as u64;
-        let (Word { bits, rank }, bit) = (words[((offset / 32) as usize).min(words.len() - 1)], offset % 32);
+        let (Word { bits, rank }, bit) =
+            (words[((offset / 32) as usize).min(words.len() - 1)], offset % 32);
         let absent = (bits >> bit & 1).wrapping_sub(1);
         *number = (rank + (bits & ((1 << bit) - 1)).count_ones()) | absent;
     }
@@ -101,7 +107,9 @@ fn find_dense(min: i64, words: &[Word], keys: &[i64]) -> Vec<u32> {
 const LOOKAHEAD: usize = 64;
 
 fn touch(slots: &[Slot], keys: &[i64]) {
-    let sum = keys.iter().fold(0, |sum, &key| sum ^ slots[scramble(key) as usize & (slots.len() - 1)].number);
+    let sum = keys
+        .iter()
+        .fold(0, |sum, &key| sum ^ slots[scramble(key) as usize & (slots.len() - 1)].number);
     std::hint::black_box(sum);
 }
 

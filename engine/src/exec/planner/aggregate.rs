@@ -16,9 +16,9 @@ use itertools::Itertools;
 use super::{MIN_TUNED_ROWS, Planned, Planner, exchange};
 use crate::error::FromDataFusion;
 use crate::exec::Plan;
+use crate::exec::bucketed::{BucketedExec, MergeGroups};
 use crate::exec::expression::{compile, compile_all, compile_order};
 use crate::exec::fused::{FusedAggregateExec, MapSideAggregateExec};
-use crate::exec::bucketed::{BucketedExec, MergeGroups};
 use crate::exec::observe::Call;
 use crate::exec::operator::Operator;
 
@@ -83,7 +83,9 @@ impl Planner<'_> {
         };
         let is_spread = |plan: &Plan| plan.output_partitioning().partition_count() > 1;
         let counted = |key: &Expr| {
-            let domain = |column: &Column| self.domain(&aggregate.input, &Expr::Column(column.clone()))?.distinct;
+            let domain = |column: &Column| {
+                self.domain(&aggregate.input, &Expr::Column(column.clone()))?.distinct
+            };
             key.column_refs().into_iter().map(domain).product::<Option<f64>>()
         };
         let most: Option<f64> = aggregate.group_expr.iter().map(counted).product();
@@ -99,8 +101,12 @@ impl Planner<'_> {
         let shows_order = input.partitions() == 1
             && calls.iter().any(|call| call.fun().name() == "array_agg" && !call.is_distinct());
         let scan = self.fusable(&input).filter(|_| !is_ordered && !shows_order);
-        let is_tuned = self.settings.fast_paths && !is_ordered && (scan.is_some() || input.rows >= MIN_TUNED_ROWS);
-        let plan = if !is_tuned && (is_ordered || exchange::keeps_together(&input.plan, &keys)) { let together = exchange::bring_together(input.plan.clone(), keys, partitions)?; step(
+        let is_tuned = self.settings.fast_paths
+            && !is_ordered
+            && (scan.is_some() || input.rows >= MIN_TUNED_ROWS);
+        let plan = if !is_tuned && (is_ordered || exchange::keeps_together(&input.plan, &keys)) {
+            let together = exchange::bring_together(input.plan.clone(), keys, partitions)?;
+            step(
                 if is_spread(&together) {
                     AggregateMode::SinglePartitioned
                 } else {
@@ -117,14 +123,25 @@ impl Planner<'_> {
             });
             let map_side = match fused {
                 Some(fused) => fused.over(Vec::new())?,
-                None if is_tuned && let Some(own) = MapSideAggregateExec::replacing(&partial, input.rows) => own.over(vec![input.plan.clone()])?,
+                None if is_tuned
+                    && let Some(own) = MapSideAggregateExec::replacing(&partial, input.rows) =>
+                {
+                    own.over(vec![input.plan.clone()])?
+                }
                 None => Arc::new(partial),
             };
-            let is_exchanged = !exchange::keeps_together(&map_side, &merged_keys) || !is_spread(&map_side);
+            let is_exchanged =
+                !exchange::keeps_together(&map_side, &merged_keys) || !is_spread(&map_side);
             if is_tuned && is_exchanged && partitions > 1 && !keys.is_empty() {
-                let plain = step(AggregateMode::Final, group_by.as_final(), exchange::gather(map_side.clone()))?;
+                let plain = step(
+                    AggregateMode::Final,
+                    group_by.as_final(),
+                    exchange::gather(map_side.clone()),
+                )?;
                 let work = MergeGroups(plain.clone());
-                let over = move |input| replace_children_if_necessary(Arc::new(plain.clone()), vec![input]).sql();
+                let over = move |input| {
+                    replace_children_if_necessary(Arc::new(plain.clone()), vec![input]).sql()
+                };
                 let plan = BucketedExec::new(work, partitions, over).over(vec![map_side])?;
                 return Ok(Planned { plan, rows: groups, ..input });
             }

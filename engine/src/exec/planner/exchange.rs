@@ -6,13 +6,11 @@ use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Int32Type};
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
-use datafusion::physical_plan::metrics::Time;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{
-    Partitioning, PhysicalExprRef, ScalarFunctionExpr,
-};
+use datafusion::physical_expr::{Partitioning, PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::metrics::Time;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::{BatchPartitioner, RepartitionExec};
 use firesteel_catalog::Result;
@@ -107,23 +105,34 @@ pub fn rebalance(
 fn route(numbered: Plan, partitions: usize) -> Result<Plan> {
     let (schema, labels) = (numbered.schema(), labels(partitions)?);
     let width = schema.fields().len() - 1;
-    let look_up = move |numbers: &[ColumnarValue]| Ok(ColumnarValue::Array(take(&labels, &numbers[0].to_array(1)?, None)?));
-    let label = create_udf("label", vec![DataType::Int32], DataType::Int32, Volatility::Immutable, Arc::new(look_up));
+    let look_up = move |numbers: &[ColumnarValue]| {
+        Ok(ColumnarValue::Array(take(&labels, &numbers[0].to_array(1)?, None)?))
+    };
+    let label = create_udf(
+        "label",
+        vec![DataType::Int32],
+        DataType::Int32,
+        Volatility::Immutable,
+        Arc::new(look_up),
+    );
     let number: PhysicalExprRef = Arc::new(Column::new(DESTINATION, width));
-    let key = ScalarFunctionExpr::try_new(Arc::new(label), vec![number], &schema, Arc::default()).sql()?;
+    let key = ScalarFunctionExpr::try_new(Arc::new(label), vec![number], &schema, Arc::default())
+        .sql()?;
     select(shuffle(numbered, vec![Arc::new(key)], partitions)?, 0..width)
 }
 
 /// For each partition, an integer that a shuffle sends there.
 fn labels(partitions: usize) -> Result<Int32Array> {
     let key = Arc::new(Column::new(DESTINATION, 0));
-    let mut shuffle = BatchPartitioner::new_hash_partitioner(vec![key], partitions, Time::new()).sql()?;
+    let mut shuffle =
+        BatchPartitioner::new_hash_partitioner(vec![key], partitions, Time::new()).sql()?;
     let (mut labels, mut tried) = (vec![None; partitions], 0..0);
     while labels.contains(&None) {
         tried = tried.end..tried.end + 16 * partitions as i32;
         let values: ArrayRef = Arc::new(Int32Array::from_iter_values(tried.clone()));
         let note = |partition: usize, sent: RecordBatch| {
-            labels[partition] = sent.column(0).as_primitive::<Int32Type>().values().first().copied();
+            labels[partition] =
+                sent.column(0).as_primitive::<Int32Type>().values().first().copied();
             Ok(())
         };
         shuffle.partition(RecordBatch::try_from_iter([(DESTINATION, values)])?, note).sql()?;

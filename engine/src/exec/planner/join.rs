@@ -14,10 +14,10 @@ mod order;
 mod shared;
 mod strategy;
 
+use cluster::Cluster;
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::logical_expr::{Expr, Join};
 use firesteel_catalog::Result;
-use cluster::Cluster;
 use operators::Sides;
 use shared::can_share;
 use strategy::{Method, Strategy};
@@ -61,26 +61,30 @@ impl Planner<'_> {
         let mut is_hinted = false;
         for side in [&join.left, &join.right] {
             walk_plan(side, &mut |node| {
-                is_hinted |= MarkerNode::of(node).is_some_and(|own| matches!(own.marker, Marker::Join(_)))
+                is_hinted |=
+                    MarkerNode::of(node).is_some_and(|own| matches!(own.marker, Marker::Join(_)))
             });
         }
         self.settings.fast_paths && !is_hinted && self.settings.spark.broadcast_threshold.is_none()
     }
 
-
     /// With `columns`, gives only those of the join's columns.
     pub(super) fn join(&mut self, join: &Join, columns: Option<Vec<usize>>) -> Result<Planned> {
         let wanted = || {
             let all = join.schema.columns();
-            columns.as_ref().map_or(all.clone(), |own| own.iter().map(|&at| all[at].clone()).collect())
+            columns
+                .as_ref()
+                .map_or(all.clone(), |own| own.iter().map(|&at| all[at].clone()).collect())
         };
-        if self.may_reorder(join) && let Some(cluster) = Cluster::of(join) {
+        if self.may_reorder(join)
+            && let Some(cluster) = Cluster::of(join)
+        {
             return self.cluster(&cluster, &wanted());
         }
         let (left, right) = (self.node(&join.left)?, self.node(&join.right)?);
         let (rows, kept) = estimate(join, &left, &right);
         let is_tuned = self.settings.fast_paths && can_share(join);
- let mut sides = Sides::new(join, left.plan.clone(), right.plan.clone(), columns.clone())?;
+        let mut sides = Sides::new(join, left.plan.clone(), right.plan.clone(), columns.clone())?;
         let Strategy { method, builds_right } = self.strategy(&sides, [&left, &right], is_tuned);
         if method == Method::SharedHash && is_tuned {
             return self.shared_pair(join, [left, right], builds_right, wanted());

@@ -109,7 +109,7 @@ pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<(Plan, Vec<Hint
         is_in_rounds: false,
         outcomes: Vec::new(),
         observers: Vec::new(),
-scans: HashMap::new(),
+        scans: HashMap::new(),
     };
     let hints = hints::hints_in(&logical);
     let plan = planner.optimized(inline_single_uses(logical)?)?.plan;
@@ -129,7 +129,9 @@ impl Planner<'_> {
 
     fn node(&mut self, node: &LogicalPlan) -> Result<Planned> {
         match node {
-            LogicalPlan::TableScan(scan) => self.scan(scan).inspect(|planned| self.note_scan(scan, planned)),
+            LogicalPlan::TableScan(scan) => {
+                self.scan(scan).inspect(|planned| self.note_scan(scan, planned))
+            }
             LogicalPlan::Filter(filter) => self.filter(filter),
             LogicalPlan::Projection(projection) => self.projection(projection),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, FetchType, Limit, SkipType, Sort, Window};
-use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_expr::window::WindowExpr;
+use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -17,19 +17,26 @@ use super::{MIN_TUNED_ROWS, Planned, Planner, exchange};
 use crate::error::FromDataFusion;
 use crate::exec::Plan;
 use crate::exec::bucketed::{BucketedExec, WindowFunction, Windows};
-use crate::exec::operator::Operator;
 use crate::exec::expression::{compile, compile_all, compile_order};
+use crate::exec::operator::Operator;
 
 /// DataFusion's top-N sets aside room for all N rows, so a larger N is a full sort.
 const MAX_TOP_ROWS: usize = 1 << 20;
 
-fn plain_windows(mut plan: Plan, functions: Vec<Arc<dyn WindowExpr>>, keys: &[PhysicalExprRef], order: &[PhysicalSortExpr]) -> Result<Plan> {
+fn plain_windows(
+    mut plan: Plan,
+    functions: Vec<Arc<dyn WindowExpr>>,
+    keys: &[PhysicalExprRef],
+    order: &[PhysicalSortExpr],
+) -> Result<Plan> {
     let keys = keys.iter().cloned().map(PhysicalSortExpr::new_default);
     if let Some(order) = LexOrdering::new(keys.chain(order.iter().cloned())) {
         plan = sort_partitions(plan, &order, None)?;
     }
     Ok(match functions.iter().all(|function| function.uses_bounded_memory()) {
-        true => Arc::new(BoundedWindowAggExec::try_new(functions, plan, InputOrderMode::Sorted, true).sql()?),
+        true => Arc::new(
+            BoundedWindowAggExec::try_new(functions, plan, InputOrderMode::Sorted, true).sql()?,
+        ),
         false => Arc::new(WindowAggExec::try_new(functions, plan, true).sql()?),
     })
 }
@@ -113,30 +120,42 @@ impl Planner<'_> {
             );
             let filter = call.params.filter.map(|filter| compile(&filter, logical)).transpose()?;
             let (schema, is_filtered) = (input.plan.schema(), filter.is_some());
- let function = create_window_expr(
-                    &call.fun,
-                    field.name().clone(),
-                    &arguments,
-                    &keys,
-                    &order,
-                    frame,
-                    schema,
-                    false,
-                    false,
-                    filter).sql()?;
-            tuned.push(WindowFunction::of(call.fun.name(), arguments, function.as_ref()).filter(|_| !is_filtered));
+            let function = create_window_expr(
+                &call.fun,
+                field.name().clone(),
+                &arguments,
+                &keys,
+                &order,
+                frame,
+                schema,
+                false,
+                false,
+                filter,
+            )
+            .sql()?;
+            tuned.push(
+                WindowFunction::of(call.fun.name(), arguments, function.as_ref())
+                    .filter(|_| !is_filtered),
+            );
             functions.push(function);
         }
         let partitions = self.settings.shuffle_partitions;
         let together = exchange::bring_together(input.plan.clone(), keys.clone(), partitions)?;
         let plain = plain_windows(together, functions.clone(), &keys, &order)?;
-        let is_tuned = self.settings.fast_paths && input.rows >= MIN_TUNED_ROWS && !keys.is_empty()
+        let is_tuned = self.settings.fast_paths
+            && input.rows >= MIN_TUNED_ROWS
+            && !keys.is_empty()
             && !logical.fields().is_empty()
             && !window.window_expr.iter().any(Expr::is_volatile);
         let Some(tuned) = tuned.into_iter().collect::<Option<_>>().filter(|_| is_tuned) else {
             return Ok(input.with(plain));
         };
-        let work = Windows { keys: keys.clone(), order: order.clone(), functions: tuned, schema: plain.schema() };
+        let work = Windows {
+            keys: keys.clone(),
+            order: order.clone(),
+            functions: tuned,
+            schema: plain.schema(),
+        };
         let over = move |input| plain_windows(input, functions.clone(), &keys, &order);
         let plan = BucketedExec::new(work, partitions, over).over(vec![input.plan.clone()])?;
         Ok(input.with(plan))

@@ -7,11 +7,11 @@ use std::collections::HashMap;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, TableScan};
 
 use super::{Planned, Planner};
+use crate::encoding::EncodedTable;
 use crate::exec::file_scan::FileScanExec;
 use crate::exec::fused::CachedScanExec;
-use crate::exec::operator::Operator;
-use crate::encoding::EncodedTable;
 use crate::exec::key_filter::{KeyFilter, KeyFilters};
+use crate::exec::operator::Operator;
 
 /// What is known of a scan that has been planned.
 pub struct Source {
@@ -42,7 +42,8 @@ pub fn plain_column(expr: &Expr, input: &LogicalPlan) -> Option<usize> {
     match expr {
         Expr::Alias(alias) => plain_column(&alias.expr, input),
         Expr::Cast(cast) if cast.field.data_type().is_signed_integer() => {
-            plain_column(&cast.expr, input).filter(|&at| input.schema().field(at).data_type().is_signed_integer())
+            plain_column(&cast.expr, input)
+                .filter(|&at| input.schema().field(at).data_type().is_signed_integer())
         }
         _ => input.schema().maybe_index_of_column(expr.try_as_col()?),
     }
@@ -60,7 +61,12 @@ enum Purpose {
 
 /// Finds the scans' columns whose values are those of a column of `plan`.
 #[recursive::recursive]
-fn trace<'p>(plan: &'p LogicalPlan, column: usize, purpose: Purpose, found: &mut Vec<(&'p TableScan, usize)>) {
+fn trace<'p>(
+    plan: &'p LogicalPlan,
+    column: usize,
+    purpose: Purpose,
+    found: &mut Vec<(&'p TableScan, usize)>,
+) {
     let for_filter = purpose != Purpose::Statistics;
     let makes_groups = matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_));
     let below = if for_filter && makes_groups { Purpose::FilterOfGroups } else { purpose };
@@ -69,23 +75,42 @@ fn trace<'p>(plan: &'p LogicalPlan, column: usize, purpose: Purpose, found: &mut
     };
     match plan {
         LogicalPlan::TableScan(scan) => found.push((scan, column)),
-        LogicalPlan::Projection(own) => through(&own.input, plain_column(&own.expr[column], &own.input)),
-        LogicalPlan::Aggregate(own) => through(&own.input, own.group_expr.get(column).and_then(|key| plain_column(key, &own.input))),
+        LogicalPlan::Projection(own) => {
+            through(&own.input, plain_column(&own.expr[column], &own.input))
+        }
+        LogicalPlan::Aggregate(own) => through(
+            &own.input,
+            own.group_expr.get(column).and_then(|key| plain_column(key, &own.input)),
+        ),
         LogicalPlan::Filter(own) => through(&own.input, Some(column)),
-        LogicalPlan::Sort(own) if own.fetch.is_none() || !for_filter => through(&own.input, Some(column)),
+        LogicalPlan::Sort(own) if own.fetch.is_none() || !for_filter => {
+            through(&own.input, Some(column))
+        }
         LogicalPlan::Limit(own) if !for_filter => through(&own.input, Some(column)),
-        LogicalPlan::Union(union) if purpose != Purpose::FilterOfGroups => union.inputs.iter().for_each(|input| through(input, Some(column))),
+        LogicalPlan::Union(union) if purpose != Purpose::FilterOfGroups => {
+            union.inputs.iter().for_each(|input| through(input, Some(column)))
+        }
         LogicalPlan::Window(own) if column < own.input.schema().fields().len() => {
             let is_partition_key = |call: &Expr| match call.clone().unalias() {
-                Expr::WindowFunction(call) => call.params.partition_by.iter().any(|key| plain_column(key, &own.input) == Some(column)),
+                Expr::WindowFunction(call) => call
+                    .params
+                    .partition_by
+                    .iter()
+                    .any(|key| plain_column(key, &own.input) == Some(column)),
                 _ => false,
             };
-            through(&own.input, Some(column).filter(|_| !for_filter || own.window_expr.iter().all(is_partition_key)));
+            through(
+                &own.input,
+                Some(column)
+                    .filter(|_| !for_filter || own.window_expr.iter().all(is_partition_key)),
+            );
         }
         LogicalPlan::Join(join) => {
             let width = join.left.schema().fields().len();
-            let (is_left, own) = (column < width, if column < width { column } else { column - width });
-            let (side, other) = if is_left { (&join.left, &join.right) } else { (&join.right, &join.left) };
+            let (is_left, own) =
+                (column < width, if column < width { column } else { column - width });
+            let (side, other) =
+                if is_left { (&join.left, &join.right) } else { (&join.right, &join.left) };
             // Leaving rows out of the side that may be missing would bring out others, with NULLs.
             let is_kept = match join.join_type {
                 JoinType::Inner => true,
@@ -97,7 +122,10 @@ fn trace<'p>(plan: &'p LogicalPlan, column: usize, purpose: Purpose, found: &mut
             let needs_match = matches!(join.join_type, JoinType::Inner | JoinType::LeftSemi);
             for (left, right) in join.on.iter().filter(|_| for_filter && needs_match) {
                 let (key, other_key) = if is_left { (left, right) } else { (right, left) };
-                through(other, plain_column(other_key, other).filter(|_| plain_column(key, side) == Some(own)));
+                through(
+                    other,
+                    plain_column(other_key, other).filter(|_| plain_column(key, side) == Some(own)),
+                );
             }
         }
         _ => {}
@@ -107,16 +135,27 @@ fn trace<'p>(plan: &'p LogicalPlan, column: usize, purpose: Purpose, found: &mut
 impl Planner<'_> {
     pub(super) fn note_scan(&mut self, scan: &TableScan, planned: &Planned) {
         let cached = CachedScanExec::of(&planned.plan);
-        let filters = cached.map(|own| &own.key_filters).or(FileScanExec::of(&planned.plan).map(|own| &own.key_filters));
+        let filters = cached
+            .map(|own| &own.key_filters)
+            .or(FileScanExec::of(&planned.plan).map(|own| &own.key_filters));
         let table = cached.map(|own| (own.table.clone(), own.scanned.to_vec()));
-        let source = Source { rows: planned.rows, filters: filters.cloned().unwrap_or_default(), table, distinct: RefCell::default() };
+        let source = Source {
+            rows: planned.rows,
+            filters: filters.cloned().unwrap_or_default(),
+            table,
+            distinct: RefCell::default(),
+        };
         self.scans.insert(std::ptr::from_ref(scan).addr(), source);
     }
 
     fn sources(&self, plan: &LogicalPlan, expr: &Expr, purpose: Purpose) -> Vec<(&Source, usize)> {
         let mut found = Vec::new();
-        plain_column(expr, plan).into_iter().for_each(|column| trace(plan, column, purpose, &mut found));
-        let known = |(scan, column)| Some((self.scans.get(&std::ptr::from_ref::<TableScan>(scan).addr())?, column));
+        plain_column(expr, plan)
+            .into_iter()
+            .for_each(|column| trace(plan, column, purpose, &mut found));
+        let known = |(scan, column)| {
+            Some((self.scans.get(&std::ptr::from_ref::<TableScan>(scan).addr())?, column))
+        };
         found.into_iter().filter_map(known).collect()
     }
 
@@ -124,14 +163,19 @@ impl Planner<'_> {
     pub(super) fn domain(&self, plan: &LogicalPlan, expr: &Expr) -> Option<Domain> {
         let each = self.sources(plan, expr, Purpose::Statistics).into_iter();
         let widest = each.max_by(|one, other| one.0.rows.total_cmp(&other.0.rows));
-        widest.map(|(source, column)| Domain { distinct: source.distinct(column), table_rows: source.rows })
+        widest.map(|(source, column)| Domain {
+            distinct: source.distinct(column),
+            table_rows: source.rows,
+        })
     }
 
     /// Has the scans under `plan` leave out the rows that `filter` will reject as values of `key`.
     /// Gives whether there is any such scan.
     pub(super) fn subscribe(&self, plan: &LogicalPlan, key: &Expr, filter: &KeyFilter) -> bool {
         let sources = self.sources(plan, key, Purpose::Filter);
-        sources.iter().for_each(|(source, column)| source.filters.add(*column, source.distinct(*column), filter.clone()));
+        sources.iter().for_each(|(source, column)| {
+            source.filters.add(*column, source.distinct(*column), filter.clone())
+        });
         !sources.is_empty()
     }
 }

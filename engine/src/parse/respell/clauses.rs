@@ -20,7 +20,7 @@ pub fn is_rows_from(name: &ObjectName) -> bool {
     first.is_some_and(|name| name.quote_style == MARK_QUOTE && name.value == ROWS_FROM)
 }
 
-fn is_any(token: &Token, words: &[&str]) -> bool {
+pub(super) fn is_any(token: &Token, words: &[&str]) -> bool {
     words.iter().any(|word| is_word(token, word))
 }
 
@@ -38,7 +38,7 @@ fn outermost<'t>(
     levels.flatten()
 }
 
-fn onwards(tokens: &[TokenWithSpan]) -> impl Iterator<Item = (usize, &Token)> {
+pub(super) fn onwards(tokens: &[TokenWithSpan]) -> impl Iterator<Item = (usize, &Token)> {
     outermost(significant(tokens), [Token::LParen, Token::RParen])
 }
 
@@ -88,7 +88,7 @@ fn blank(token: &mut TokenWithSpan) {
     token.token = Token::Whitespace(sqlparser::tokenizer::Whitespace::Space);
 }
 
-fn ends_clause(token: &Token) -> bool {
+pub(super) fn ends_clause(token: &Token) -> bool {
     const NEXT: [&str; 14] = [
         "HAVING",
         "WINDOW",

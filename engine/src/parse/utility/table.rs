@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use firesteel_catalog::{Column, Error, Result, bail};
+use firesteel_catalog::{Column, Error, Result, bail, error};
 use itertools::Itertools;
 use sqlparser::tokenizer::Token;
 
@@ -139,6 +139,10 @@ impl Grammar<'_, '_> {
                 clauses.drops_at_commit = true;
             } else if self.accept("on commit delete rows") {
                 return Err(Error::unsupported("ON COMMIT DELETE ROWS"));
+            } else if self.parser.peek_nth_token_ref(1).token == Token::LParen
+                && self.accept("with")
+            {
+                self.storage_parameters()?;
             } else if self.accept("partitioned by") {
                 clauses.layout.partition_by = self.items(|this| this.partition_key(elements))?;
             } else if self.accept("clustered by") {
@@ -154,6 +158,34 @@ impl Grammar<'_, '_> {
                 return self.refuse(others, "in CREATE TABLE").map(|()| clauses);
             }
         }
+    }
+
+    /// Only `fillfactor`, which asks nothing of files that have no free space.
+    fn storage_parameters(&mut self) -> Result<()> {
+        let values = self.items(|this| {
+            let name = this.name()?.parts.join(".");
+            if name != "fillfactor" {
+                return Err(Error::unsupported(format_args!("the storage parameter {name}")));
+            }
+            if this.parser.consume_token(&Token::Eq) { this.value() } else { Ok("true".into()) }
+        })?;
+        let [value] = &values[..] else {
+            bail!(INVALID_PARAMETER_VALUE, "parameter \"fillfactor\" specified more than once");
+        };
+        let Some(percent) = value.trim().parse::<f64>().ok().filter(|own| own.is_finite()) else {
+            bail!(
+                INVALID_PARAMETER_VALUE,
+                "invalid value for integer option \"fillfactor\": {value}"
+            );
+        };
+        if !(10.0..=100.0).contains(&percent.round_ties_even()) {
+            return Err(error!(
+                INVALID_PARAMETER_VALUE,
+                "value {value} out of bounds for option \"fillfactor\""
+            )
+            .with_detail("Valid values are between \"10\" and \"100\"."));
+        }
+        Ok(())
     }
 
     /// A name, or a column to add to `elements`.

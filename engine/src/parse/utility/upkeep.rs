@@ -19,7 +19,9 @@ impl Grammar<'_, '_> {
         if !self.accept("vacuum") {
             return Ok(None);
         }
-        self.refuse("full freeze verbose analyze analyse", "in VACUUM")?;
+        self.refuse("full freeze verbose", "in VACUUM")?;
+        // Every write records its own statistics, so they are current already.
+        self.accept_any(&["analyze", "analyse"]);
         if self.parser.peek_token_ref().token == Token::LParen {
             return Err(Error::unsupported("a list of VACUUM options"));
         }

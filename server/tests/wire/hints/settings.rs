@@ -31,9 +31,7 @@ async fn the_broadcast_threshold_caps_what_is_shared_without_a_hint() {
     ] {
         session.value(&format!("SET spark.sql.autoBroadcastJoinThreshold = {threshold}")).await;
         let join = "count(*) FROM t a JOIN t b USING (g)";
-        session
-            .check_plan(&format!("SELECT {join}"), &[operator], &[])
-            .await;
+        session.check_plan(&format!("SELECT {join}"), &[operator], &[]).await;
         session
             .check_plan(&format!("SELECT /*+ BROADCAST(a) */ {join}"), &["SharedJoin"], &[])
             .await;

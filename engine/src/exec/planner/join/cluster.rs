@@ -24,8 +24,12 @@ pub struct Cluster<'p> {
 }
 
 fn is_reorderable(join: &Join) -> bool {
-    let compares_plainly = join.on.is_empty() || join.null_equality == NullEquality::NullEqualsNothing;
-    join.join_type == JoinType::Inner && compares_plainly && are_hashable(join) && !join.filter.as_ref().is_some_and(Expr::is_volatile)
+    let compares_plainly =
+        join.on.is_empty() || join.null_equality == NullEquality::NullEqualsNothing;
+    join.join_type == JoinType::Inner
+        && compares_plainly
+        && are_hashable(join)
+        && !join.filter.as_ref().is_some_and(Expr::is_volatile)
 }
 
 /// The inner join under any filters and selections of columns, with those filters.
@@ -34,7 +38,11 @@ fn join_under(mut plan: &LogicalPlan) -> Option<(&Join, Vec<&Expr>)> {
     loop {
         plan = match plan {
             LogicalPlan::Join(join) => return is_reorderable(join).then_some((join, filters)),
-            LogicalPlan::Projection(own) if own.expr.iter().all(|expr| expr.try_as_col().is_some()) => &own.input,
+            LogicalPlan::Projection(own)
+                if own.expr.iter().all(|expr| expr.try_as_col().is_some()) =>
+            {
+                &own.input
+            }
             LogicalPlan::Filter(own) if !own.predicate.is_volatile() => {
                 filters.push(&own.predicate);
                 &own.input
@@ -61,18 +69,29 @@ impl<'p> Cluster<'p> {
             }
         }
         pairs.into_iter().for_each(|(left, right)| cluster.equate(left, right));
-        conditions.into_iter().rev().flat_map(split_conjunction).for_each(|own| cluster.require(own.clone()));
+        conditions
+            .into_iter()
+            .rev()
+            .flat_map(split_conjunction)
+            .for_each(|own| cluster.require(own.clone()));
         Some(cluster)
     }
 
     fn add_relation(&mut self, plan: &'p LogicalPlan) -> Option<()> {
         let number = Some(self.relations.len()).filter(|&number| number < MAX_RELATIONS)?;
         self.relations.push(plan);
-        plan.schema().columns().into_iter().all(|column| self.owners.insert(column, number).is_none()).then_some(())
+        plan.schema()
+            .columns()
+            .into_iter()
+            .all(|column| self.owners.insert(column, number).is_none())
+            .then_some(())
     }
 
     fn set_of(&self, expr: &Expr) -> Set {
-        expr.column_refs().into_iter().filter_map(|column| self.owners.get(column)).fold(0, |set, owner| set | 1 << owner)
+        expr.column_refs()
+            .into_iter()
+            .filter_map(|column| self.owners.get(column))
+            .fold(0, |set, owner| set | 1 << owner)
     }
 
     fn require(&mut self, condition: Expr) {
@@ -80,18 +99,28 @@ impl<'p> Cluster<'p> {
     }
 
     fn equate(&mut self, left: &Expr, right: &Expr) {
-        let member = |expr: &Expr| Some((members(self.set_of(expr)).exactly_one().ok().filter(|_| !expr.is_volatile())?, expr.clone()));
+        let member = |expr: &Expr| {
+            Some((
+                members(self.set_of(expr)).exactly_one().ok().filter(|_| !expr.is_volatile())?,
+                expr.clone(),
+            ))
+        };
         let Some(pair) = member(left).zip(member(right)).map(<[_; 2]>::from) else {
             return self.require(left.clone().eq(right.clone()));
         };
-        let joined = self.classes.extract_if(.., |class| pair.iter().any(|own| class.contains(own))).flatten().collect_vec();
+        let joined = self
+            .classes
+            .extract_if(.., |class| pair.iter().any(|own| class.contains(own)))
+            .flatten()
+            .collect_vec();
         self.classes.push(joined.into_iter().chain(pair).unique().collect());
     }
 
     /// Whether anything outside `set` uses `column`, which is of a relation in it.
     fn is_needed_beyond(&self, column: &Column, set: Set) -> bool {
         let uses = |expr: &Expr| expr.column_refs().contains(column);
-        let is_open = |class: &&Vec<(usize, Expr)>| class.iter().any(|(owner, _)| set >> owner & 1 == 0);
+        let is_open =
+            |class: &&Vec<(usize, Expr)>| class.iter().any(|(owner, _)| set >> owner & 1 == 0);
         self.classes.iter().filter(is_open).flatten().any(|(_, expr)| uses(expr))
             || self.conditions.iter().any(|(own, expr)| !is_within(*own, set) && uses(expr))
     }
@@ -100,18 +129,29 @@ impl<'p> Cluster<'p> {
     fn between(&self, build: Set, probe: Set) -> (Vec<Key<'p>>, Vec<Expr>) {
         let mut keys = Vec::new();
         for class in &self.classes {
-            let on = |side: Set| class.iter().filter(|(owner, _)| side >> owner & 1 == 1).collect_vec();
+            let on =
+                |side: Set| class.iter().filter(|(owner, _)| side >> owner & 1 == 1).collect_vec();
             let (built, probed) = (on(build), on(probe));
             // A join has made a side's values equal already, unless they are all of one relation.
-            let open = |side: &[&(usize, Expr)]| if side.iter().map(|own| own.0).all_equal() { side.len() } else { 1 };
-            for at in (0..open(&built).max(open(&probed))).filter(|_| !built.is_empty() && !probed.is_empty()) {
-                let [build, probe] = [&built, &probed].map(|side| side[at.min(open(side) - 1)].1.clone());
-                let targets = probed.iter().map(|(owner, expr)| (self.relations[*owner], expr.clone()));
+            let open = |side: &[&(usize, Expr)]| {
+                if side.iter().map(|own| own.0).all_equal() { side.len() } else { 1 }
+            };
+            for at in (0..open(&built).max(open(&probed)))
+                .filter(|_| !built.is_empty() && !probed.is_empty())
+            {
+                let [build, probe] =
+                    [&built, &probed].map(|side| side[at.min(open(side) - 1)].1.clone());
+                let targets =
+                    probed.iter().map(|(owner, expr)| (self.relations[*owner], expr.clone()));
                 keys.push(Key { build, probe, targets: targets.collect() });
             }
             // With several values on both sides, the pairs above do not yet tie all together.
             if open(&built) > 1 && open(&probed) > 1 {
-                let others = probed[1..].iter().map(|(_, own)| Key { build: built[0].1.clone(), probe: own.clone(), targets: Vec::new() });
+                let others = probed[1..].iter().map(|(_, own)| Key {
+                    build: built[0].1.clone(),
+                    probe: own.clone(),
+                    targets: Vec::new(),
+                });
                 keys.extend(others);
             }
         }
@@ -131,9 +171,14 @@ impl<'p> Cluster<'p> {
 
     /// An equality whose sides are over several relations each.
     fn as_key(&self, condition: &Expr, build: Set, probe: Set) -> Option<Key<'p>> {
-        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return None };
-        let is_of = |expr: &Expr, side: Set| self.set_of(expr) != 0 && is_within(self.set_of(expr), side);
-        let (build, probe) = [(left, right), (right, left)].into_iter().find(|(one, other)| is_of(one, build) && is_of(other, probe))?;
+        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else {
+            return None;
+        };
+        let is_of =
+            |expr: &Expr, side: Set| self.set_of(expr) != 0 && is_within(self.set_of(expr), side);
+        let (build, probe) = [(left, right), (right, left)]
+            .into_iter()
+            .find(|(one, other)| is_of(one, build) && is_of(other, probe))?;
         Some(Key { build: *build.clone(), probe: *probe.clone(), targets: Vec::new() })
     }
 }
@@ -141,31 +186,57 @@ impl<'p> Cluster<'p> {
 impl Planner<'_> {
     /// Gives the `wanted` columns, in that order.
     pub(super) fn cluster(&mut self, cluster: &Cluster, wanted: &[Column]) -> Result<Planned> {
-        let planned: Vec<Planned> = cluster.relations.iter().map(|plan| self.node(plan)).try_collect()?;
+        let planned: Vec<Planned> =
+            cluster.relations.iter().map(|plan| self.node(plan)).try_collect()?;
         let member = |(owner, expr): &(usize, Expr)| {
             let unknown = Domain { distinct: None, table_rows: planned[*owner].rows };
             (1 << owner, self.domain(cluster.relations[*owner], expr).unwrap_or(unknown))
         };
         let graph = Graph {
             rows: planned.iter().map(|own| own.rows).collect(),
-            classes: cluster.classes.iter().map(|class| class.iter().map(member).collect()).collect(),
+            classes: cluster
+                .classes
+                .iter()
+                .map(|class| class.iter().map(member).collect())
+                .collect(),
             conditions: cluster.conditions.iter().map(|(set, _)| *set).collect(),
         };
         let tree = graph.best().ok_or_else(|| Error::internal("a join has no relations"))?;
         Ok(self.subtree(cluster, &planned, &tree, wanted, true)?.planned)
     }
 
-    fn subtree(&self, cluster: &Cluster, planned: &[Planned], tree: &Tree, wanted: &[Column], is_root: bool) -> Result<Side> {
+    fn subtree(
+        &self,
+        cluster: &Cluster,
+        planned: &[Planned],
+        tree: &Tree,
+        wanted: &[Column],
+        is_root: bool,
+    ) -> Result<Side> {
         let Some([build, probe]) = tree.sides.as_deref() else {
             let relation = tree.set.trailing_zeros() as usize;
-            return Ok(Side { planned: planned[relation].clone(), schema: cluster.relations[relation].schema().clone() });
+            return Ok(Side {
+                planned: planned[relation].clone(),
+                schema: cluster.relations[relation].schema().clone(),
+            });
         };
         let (keys, conditions) = cluster.between(build.set, probe.set);
-        let (build, probe) = (self.subtree(cluster, planned, build, wanted, false)?, self.subtree(cluster, planned, probe, wanted, false)?);
+        let (build, probe) = (
+            self.subtree(cluster, planned, build, wanted, false)?,
+            self.subtree(cluster, planned, probe, wanted, false)?,
+        );
         let available = build.schema.columns().into_iter().chain(probe.schema.columns());
-        let needed = available.filter(|own| wanted.contains(own) || cluster.is_needed_beyond(own, tree.set));
+        let needed =
+            available.filter(|own| wanted.contains(own) || cluster.is_needed_beyond(own, tree.set));
         let outputs = if is_root { wanted.to_vec() } else { needed.collect() };
-        let pairing = Pairing { kind: JoinType::Inner, keys, nulls_are_equal: false, conditions, outputs, rows: tree.rows };
+        let pairing = Pairing {
+            kind: JoinType::Inner,
+            keys,
+            nulls_are_equal: false,
+            conditions,
+            outputs,
+            rows: tree.rows,
+        };
         self.shared_join(build, probe, pairing)
     }
 }

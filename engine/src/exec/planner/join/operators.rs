@@ -69,7 +69,11 @@ impl Sides {
             left,
             right,
             keys: left_keys.into_iter().zip(right_keys).collect(),
-            filter: join.filter.as_ref().map(|filter| compile_filter(filter, [join.left.schema(), join.right.schema()])).transpose()?,
+            filter: join
+                .filter
+                .as_ref()
+                .map(|filter| compile_filter(filter, [join.left.schema(), join.right.schema()]))
+                .transpose()?,
             kind: join.join_type,
             nulls: join.null_equality,
             columns,

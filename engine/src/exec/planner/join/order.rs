@@ -50,7 +50,8 @@ pub fn key_count(one: Domain, other: Domain, smallest_table: f64) -> f64 {
 /// The distinct values of several keys. They are seldom independent, and a table has no more
 /// combinations than rows.
 pub fn combination_count(counts: impl Iterator<Item = f64>, table_rows: f64) -> f64 {
-    let (product, largest) = counts.fold((1.0, 1.0f64), |(product, largest), count| (product * count, largest.max(count)));
+    let (product, largest) = counts
+        .fold((1.0, 1.0f64), |(product, largest), count| (product * count, largest.max(count)));
     product.min(table_rows).max(largest)
 }
 
@@ -65,7 +66,8 @@ impl Graph {
                 members.min_by(|one, other| size(one).total_cmp(&size(other)))
             };
             let Some(pair) = fewest(one.set).zip(fewest(other.set)) else { continue };
-            let smallest = class.iter().map(|(_, domain)| domain.table_rows).fold(f64::MAX, f64::min);
+            let smallest =
+                class.iter().map(|(_, domain)| domain.table_rows).fold(f64::MAX, f64::min);
             counts.push(key_count(pair.0.1, pair.1.1, smallest));
             for (origin, (set, domain)) in origins.iter_mut().zip([pair.0, pair.1]) {
                 *origin = (origin.0 | set, origin.1.max(domain.table_rows));
@@ -73,35 +75,60 @@ impl Graph {
         }
         let limit = |side: &Tree, (_, rows): (Set, f64)| {
             let has_all = |relation: &usize| {
-                let linking = |class: &&Vec<(Set, Domain)>| [one, other].iter().all(|own| class.iter().any(|(set, _)| is_within(*set, own.set)));
-                self.classes.iter().filter(linking).all(|class| class.iter().any(|(set, _)| *set == 1 << relation))
+                let linking = |class: &&Vec<(Set, Domain)>| {
+                    [one, other]
+                        .iter()
+                        .all(|own| class.iter().any(|(set, _)| is_within(*set, own.set)))
+                };
+                self.classes
+                    .iter()
+                    .filter(linking)
+                    .all(|class| class.iter().any(|(set, _)| *set == 1 << relation))
             };
             let holder = members(side.set).find(has_all);
             holder.map_or(f64::MAX, |relation| self.table_rows(relation).unwrap_or(rows))
         };
-        let most = if counts.len() > 1 { limit(one, origins[0]).min(limit(other, origins[1])) } else { f64::MAX };
+        let most = if counts.len() > 1 {
+            limit(one, origins[0]).min(limit(other, origins[1]))
+        } else {
+            f64::MAX
+        };
         let both = one.set | other.set;
-        let is_new = |&&set: &&Set| is_within(set, both) && !is_within(set, one.set) && !is_within(set, other.set);
-        let passing = CONDITION_SELECTIVITY.powi(self.conditions.iter().filter(is_new).count() as i32);
-        let rows = one.rows * other.rows / combination_count(counts.iter().copied(), most) * passing;
+        let is_new = |&&set: &&Set| {
+            is_within(set, both) && !is_within(set, one.set) && !is_within(set, other.set)
+        };
+        let passing =
+            CONDITION_SELECTIVITY.powi(self.conditions.iter().filter(is_new).count() as i32);
+        let rows =
+            one.rows * other.rows / combination_count(counts.iter().copied(), most) * passing;
         (rows.clamp(1.0, 1e100), !counts.is_empty())
     }
 
     fn table_rows(&self, relation: usize) -> Option<f64> {
-        self.classes.iter().flatten().find(|(set, _)| *set == 1 << relation).map(|(_, domain)| domain.table_rows)
+        self.classes
+            .iter()
+            .flatten()
+            .find(|(set, _)| *set == 1 << relation)
+            .map(|(_, domain)| domain.table_rows)
     }
 
     fn join(&self, one: &Tree, other: &Tree, (rows, is_linked): (f64, bool)) -> Tree {
         let (build, probe) = if one.rows < other.rows { (one, other) } else { (other, one) };
         let work = if is_linked { probe.rows } else { build.rows * probe.rows };
         let cost = one.cost + other.cost + BUILD_COST * build.rows + work + OUTPUT_COST * rows;
-        Tree { set: one.set | other.set, rows, cost, sides: Some([build.clone(), probe.clone()].into()) }
+        Tree {
+            set: one.set | other.set,
+            rows,
+            cost,
+            sides: Some([build.clone(), probe.clone()].into()),
+        }
     }
 
     /// For each relation, those that an equality or a condition links it to.
     fn neighbours(&self) -> Vec<Set> {
         let mut neighbours = vec![0; self.rows.len()];
-        let classes = self.classes.iter().map(|class| class.iter().fold(0, |all, (set, _)| all | set));
+        let classes =
+            self.classes.iter().map(|class| class.iter().fold(0, |all, (set, _)| all | set));
         for set in classes.chain(self.conditions.iter().copied()) {
             members(set).for_each(|relation| neighbours[relation] |= set);
         }
@@ -109,8 +136,14 @@ impl Graph {
     }
 
     pub fn best(&self) -> Option<Tree> {
-        let leaf = |(relation, &rows): (usize, &f64)| Tree { set: 1 << relation, rows: rows.max(1.0), cost: 0.0, sides: None };
-        let (mut trees, neighbours) = (self.rows.iter().enumerate().map(leaf).collect_vec(), self.neighbours());
+        let leaf = |(relation, &rows): (usize, &f64)| Tree {
+            set: 1 << relation,
+            rows: rows.max(1.0),
+            cost: 0.0,
+            sides: None,
+        };
+        let (mut trees, neighbours) =
+            (self.rows.iter().enumerate().map(leaf).collect_vec(), self.neighbours());
         if trees.len() <= MAX_EXHAUSTIVE {
             trees = self.exhaustive(trees, &neighbours);
         }
@@ -139,24 +172,38 @@ impl Graph {
             best[set] = found;
         }
         let is_whole = |set: usize| reach[set] & !set == 0;
-        best.into_iter().enumerate().filter(|(set, _)| is_whole(*set)).filter_map(|(_, tree)| tree).collect()
+        best.into_iter()
+            .enumerate()
+            .filter(|(set, _)| is_whole(*set))
+            .filter_map(|(_, tree)| tree)
+            .collect()
     }
 
     fn greedy(&self, mut trees: Vec<Tree>, neighbours: &[Set]) -> Option<Tree> {
-        let reach = |tree: &Tree| members(tree.set).fold(0, |all, relation| all | neighbours[relation]);
+        let reach =
+            |tree: &Tree| members(tree.set).fold(0, |all, relation| all | neighbours[relation]);
         let mut estimates = std::collections::HashMap::new();
         while trees.len() > 1 {
             let reaches = trees.iter().map(reach).collect_vec();
             let pairs = || (0..trees.len()).array_combinations::<2>().map(|[a, b]| (a, b));
-            let mut candidates = pairs().filter(|&(one, other)| reaches[one] & trees[other].set != 0).collect_vec();
+            let mut candidates =
+                pairs().filter(|&(one, other)| reaches[one] & trees[other].set != 0).collect_vec();
             if candidates.is_empty() {
                 candidates = pairs().collect();
             }
             let weigh = |(one, other): (usize, usize)| {
                 let (left, right) = (&trees[one], &trees[other]);
-                (one, other, *estimates.entry((left.set, right.set)).or_insert_with(|| self.estimate(left, right)))
+                (
+                    one,
+                    other,
+                    *estimates
+                        .entry((left.set, right.set))
+                        .or_insert_with(|| self.estimate(left, right)),
+                )
             };
-            let (one, other, estimate) = candidates.into_iter().map(weigh).min_by(|a, b| (!a.2.1, a.2.0).partial_cmp(&(!b.2.1, b.2.0)).unwrap_or(std::cmp::Ordering::Equal))?;
+            let (one, other, estimate) = candidates.into_iter().map(weigh).min_by(|a, b| {
+                (!a.2.1, a.2.0).partial_cmp(&(!b.2.1, b.2.0)).unwrap_or(std::cmp::Ordering::Equal)
+            })?;
             trees[one] = self.join(&trees[one], &trees[other], estimate);
             trees.remove(other);
         }

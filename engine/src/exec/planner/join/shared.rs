@@ -8,18 +8,17 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan};
 use firesteel_catalog::Result;
 use itertools::Itertools;
 
-
 use super::operators::{Sides, compile_filter};
 use super::order::{combination_count, key_count};
-use crate::exec::planner::sources::Domain;
-use crate::exec::planner::{DEFAULT_SELECTIVITY, Planned, Planner};
 use crate::encoding::integers;
 use crate::error::FromDataFusion;
 use crate::exec::expression::compile;
 use crate::exec::join::{self, SharedJoinExec};
-use crate::exec::keys::can_hash;
 use crate::exec::key_filter::KeyFilter;
+use crate::exec::keys::can_hash;
 use crate::exec::operator::Operator;
+use crate::exec::planner::sources::Domain;
+use crate::exec::planner::{DEFAULT_SELECTIVITY, Planned, Planner};
 use crate::plan::build;
 
 /// A planned input, and the names of its columns.
@@ -47,24 +46,40 @@ pub struct Pairing<'p> {
 
 pub fn are_hashable(join: &Join) -> bool {
     join.on.iter().all(|(left, right)| {
-        let types = left.get_type(join.left.schema()).ok().zip(right.get_type(join.right.schema()).ok());
+        let types =
+            left.get_type(join.left.schema()).ok().zip(right.get_type(join.right.schema()).ok());
         types.is_some_and(|(left, right)| left == right && can_hash(&left))
     })
 }
 
 pub fn can_share(join: &Join) -> bool {
-    let names_clash = join.left.schema().columns().iter().any(|own| join.right.schema().has_column(own));
+    let names_clash =
+        join.left.schema().columns().iter().any(|own| join.right.schema().has_column(own));
     !join.on.is_empty() && are_hashable(join) && !names_clash
 }
 
 impl Planner<'_> {
-    pub(super) fn shared_pair(&self, join: &Join, [left, right]: [Planned; 2], builds_right: bool, outputs: Vec<Column>) -> Result<Planned> {
+    pub(super) fn shared_pair(
+        &self,
+        join: &Join,
+        [left, right]: [Planned; 2],
+        builds_right: bool,
+        outputs: Vec<Column>,
+    ) -> Result<Planned> {
         let rows = self.estimate(join, left.rows, right.rows);
         let left = Side { planned: left, schema: join.left.schema().clone() };
         let right = Side { planned: right, schema: join.right.schema().clone() };
         let key = |(left, right): &(Expr, Expr)| match builds_right {
-            true => Key { build: right.clone(), probe: left.clone(), targets: vec![(&join.left, left.clone())] },
-            false => Key { build: left.clone(), probe: right.clone(), targets: vec![(&join.right, right.clone())] },
+            true => Key {
+                build: right.clone(),
+                probe: left.clone(),
+                targets: vec![(&join.left, left.clone())],
+            },
+            false => Key {
+                build: left.clone(),
+                probe: right.clone(),
+                targets: vec![(&join.right, right.clone())],
+            },
         };
         let pairing = Pairing {
             kind: if builds_right { join.join_type.swap() } else { join.join_type },
@@ -79,14 +94,21 @@ impl Planner<'_> {
     }
 
     fn estimate(&self, join: &Join, left: f64, right: f64) -> f64 {
-        let domain = |plan, key, rows| self.domain(plan, key).unwrap_or(Domain { distinct: None, table_rows: rows });
-        let domains = join.on.iter().map(|pair| (domain(&join.left, &pair.0, left), domain(&join.right, &pair.1, right))).collect_vec();
+        let domain = |plan, key, rows| {
+            self.domain(plan, key).unwrap_or(Domain { distinct: None, table_rows: rows })
+        };
+        let domains = join
+            .on
+            .iter()
+            .map(|pair| (domain(&join.left, &pair.0, left), domain(&join.right, &pair.1, right)))
+            .collect_vec();
         let smallest = |(one, other): &(Domain, Domain)| one.table_rows.min(other.table_rows);
         let counts = domains.iter().map(|pair| key_count(pair.0, pair.1, smallest(pair)));
         let keys = combination_count(counts, domains.iter().map(smallest).fold(1.0, f64::max));
         // The share of the left rows that have a match, if the right's keys fall at random.
         let matched = 1.0 - (-right / keys).exp();
-        let pairs = left * right / keys * if join.filter.is_some() { DEFAULT_SELECTIVITY } else { 1.0 };
+        let pairs =
+            left * right / keys * if join.filter.is_some() { DEFAULT_SELECTIVITY } else { 1.0 };
         let rows = match join.join_type {
             JoinType::Inner => pairs,
             JoinType::Left => pairs.max(left),
@@ -100,35 +122,71 @@ impl Planner<'_> {
 
     pub(super) fn shared_join(&self, build: Side, probe: Side, pairing: Pairing) -> Result<Side> {
         let Pairing { kind, mut keys, nulls_are_equal, mut conditions, outputs, rows } = pairing;
-        let is_unhashable = |key: &mut Key| !key.build.get_type(&build.schema).is_ok_and(|own| can_hash(&own));
+        let is_unhashable =
+            |key: &mut Key| !key.build.get_type(&build.schema).is_ok_and(|own| can_hash(&own));
         conditions.extend(keys.extract_if(.., is_unhashable).map(|key| key.build.eq(key.probe)));
         let place = |column: &Column| match build.schema.maybe_index_of_column(column) {
             Some(position) => Ok((JoinSide::Left, position)),
-            None => probe.schema.index_of_column(column).map(|position| (JoinSide::Right, position)).sql(),
+            None => probe
+                .schema
+                .index_of_column(column)
+                .map(|position| (JoinSide::Right, position))
+                .sql(),
         };
         let places: Vec<(JoinSide, usize)> = outputs.iter().map(place).try_collect()?;
         let condition = build::chain(datafusion::logical_expr::Operator::And, conditions);
-        let residual = condition.map(|own| compile_filter(&own, [&build.schema, &probe.schema])).transpose()?;
+        let residual = condition
+            .map(|own| compile_filter(&own, [&build.schema, &probe.schema]))
+            .transpose()?;
         let inputs = [build.planned.plan, probe.planned.plan];
         let plan = if keys.is_empty() {
             let width = build.schema.fields().len();
-            let columns = places.iter().map(|&(side, at)| if side == JoinSide::Left { at } else { width + at });
+            let columns = places
+                .iter()
+                .map(|&(side, at)| if side == JoinSide::Left { at } else { width + at });
             let ([left, right], columns) = (inputs, Some(columns.collect()));
- Sides { left, right, keys: Vec::new(), filter: residual, kind, nulls: NullEquality::NullEqualsNothing, columns }.nested_loop_join()?
+            Sides {
+                left,
+                right,
+                keys: Vec::new(),
+                filter: residual,
+                kind,
+                nulls: NullEquality::NullEqualsNothing,
+                columns,
+            }
+            .nested_loop_join()?
         } else {
             let subscribe = |(position, key): (usize, &Key)| {
                 let filter = KeyFilter::default();
-                let is_integer = key.build.get_type(&build.schema).is_ok_and(|own| integers::always_fits(&own));
-                let targets = key.targets.iter().filter(|_| is_integer && !join::Join::keeps_unmatched_probe_rows(kind));
-                (targets.filter(|(plan, value)| self.subscribe(plan, value, &filter)).count() > 0).then_some((position, filter))
+                let is_integer =
+                    key.build.get_type(&build.schema).is_ok_and(|own| integers::always_fits(&own));
+                let targets = key
+                    .targets
+                    .iter()
+                    .filter(|_| is_integer && !join::Join::keeps_unmatched_probe_rows(kind));
+                (targets.filter(|(plan, value)| self.subscribe(plan, value, &filter)).count() > 0)
+                    .then_some((position, filter))
             };
             let filters = keys.iter().enumerate().filter_map(subscribe).collect();
-            let compiled = keys.iter().map(|key| Ok((compile(&key.build, &build.schema)?, compile(&key.probe, &probe.schema)?)));
+            let compiled = keys.iter().map(|key| {
+                Ok((compile(&key.build, &build.schema)?, compile(&key.probe, &probe.schema)?))
+            });
             let keys = compiled.collect::<Result<_>>()?;
-            SharedJoinExec::new(join::Join { kind, keys, nulls_are_equal, residual, outputs: places, filters, estimate: rows }).over(inputs.into())?
+            SharedJoinExec::new(join::Join {
+                kind,
+                keys,
+                nulls_are_equal,
+                residual,
+                outputs: places,
+                filters,
+                estimate: rows,
+            })
+            .over(inputs.into())?
         };
         let fields = outputs.into_iter().zip(plan.schema().fields().iter().cloned().collect_vec());
-        let fields = fields.map(|(column, field)| (column.relation, Arc::new(field.as_ref().clone().with_name(column.name))));
+        let fields = fields.map(|(column, field)| {
+            (column.relation, Arc::new(field.as_ref().clone().with_name(column.name)))
+        });
         let schema = DFSchema::new_with_metadata(fields.collect(), Default::default()).sql()?;
         Ok(Side { planned: Planned::new(plan, rows), schema: schema.into() })
     }

@@ -58,7 +58,12 @@ fn hinted_method(hint: JoinMethod, sides: &Sides) -> Result<Method, &'static str
 
 impl Planner<'_> {
     /// `is_tuned` says that a shared table would be ours, which beats a shuffle at any size.
-    pub(super) fn strategy(&mut self, sides: &Sides, inputs: [&Planned; 2], is_tuned: bool) -> Strategy {
+    pub(super) fn strategy(
+        &mut self,
+        sides: &Sides,
+        inputs: [&Planned; 2],
+        is_tuned: bool,
+    ) -> Strategy {
         self.hinted_strategy(sides, inputs).unwrap_or_else(|| {
             let builds_right = inputs[1].rows < inputs[0].rows;
             let method = if sides.keys.is_empty() {
