@@ -18,6 +18,7 @@ use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 
 use crate::cache::Evictor;
 use crate::error::{DataFusionResult, FromDataFusion};
+use crate::exec::Samples;
 use crate::system::Observations;
 
 /// Plans and expressions recurse as deep as statements nest. Pages that are never touched cost nothing.
@@ -35,6 +36,7 @@ pub struct Resources {
     accounts: Arc<Pool>,
     pub evictor: Evictor,
     pub observations: Observations,
+    pub samples: Samples,
     /// Where cached partitions go on disk.
     pub spill_folder: PathBuf,
     /// That folder, if there is no data folder to have it in.
@@ -84,6 +86,7 @@ impl Resources {
             accounts,
             evictor: Evictor::default(),
             observations: Observations::default(),
+            samples: Samples::default(),
             spill_folder,
             _scratch,
             task_context,

@@ -56,6 +56,11 @@ impl Binder<'_> {
             .iter()
             .map(|item| self.sort_target(&item.expr, &mut targets, visible, "ORDER BY"))
             .try_collect()?;
+        let clause = if targets.len() > visible {
+            "ORDER BY"
+        } else {
+            "DISTRIBUTE BY, SORT BY and CLUSTER BY"
+        };
         let arrangement = self.arrangement(select, &mut targets, visible)?;
         let distinct_on: Vec<usize> = match &select.distinct {
             Some(Distinct::On(keys)) => keys
@@ -93,7 +98,7 @@ impl Binder<'_> {
             if targets.len() > visible {
                 bail!(
                     INVALID_COLUMN_REFERENCE,
-                    "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
+                    "for SELECT DISTINCT, {clause} expressions must appear in select list"
                 );
             }
             plan = self.distinct(plan, &mut targets)?;

@@ -105,7 +105,6 @@ impl StorageCache {
         shortfall() == 0
     }
 
-    /// The request's columns of `split`, if they are kept or are worth keeping now.
     fn fetch(
         &self,
         split: &Cacheable,
@@ -146,6 +145,18 @@ impl StorageCache {
         .map(Some)
     }
 
+    /// The request's columns of `split`, if they are kept or are worth keeping now.
+    pub fn partition(
+        &self,
+        split: &Cacheable,
+        request: &Request,
+        resources: &Resources,
+    ) -> Option<Partition> {
+        let is_read = !split.is_ruled_out && !split.columns.is_empty();
+        // A value that cannot be read may be in a row that the statement would never come to.
+        is_read.then(|| self.fetch(split, request, resources).ok().flatten())?
+    }
+
     /// Reads `split` through the cache.
     pub fn read(
         &self,
@@ -154,10 +165,7 @@ impl StorageCache {
         resources: &Resources,
         skipped: &dyn Fn(usize),
     ) -> Result<Batches> {
-        let cacheable =
-            split.cacheable(request)?.filter(|own| !own.is_ruled_out && !own.columns.is_empty());
-        // A value that cannot be read may be in a row that the statement would never come to.
-        match cacheable.and_then(|own| self.fetch(&own, request, resources).ok().flatten()) {
+        match split.cacheable(request)?.and_then(|own| self.partition(&own, request, resources)) {
             Some(found) => {
                 let all = (0..request.schema.fields().len()).collect();
                 Ok(Box::new(Arc::new(found).decode(all, request.schema.clone())))

@@ -35,6 +35,7 @@ impl Connection {
                 Box::pin(self.change_database(name, action)).await
             }
             Command::Optimize(name) => Box::pin(self.optimize(name)).await,
+            Command::Analyze(names) => Box::pin(self.analyze(names)).await,
             Command::Vacuum { names, retention } => self.vacuum(names, *retention),
             Command::Explain { analyze, .. } => self.explain(statement, *analyze, parameters).await,
             Command::Define(define) => Box::pin(self.define(statement, define, parameters)).await,

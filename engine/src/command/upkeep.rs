@@ -1,14 +1,15 @@
-//! OPTIMIZE and VACUUM.
+//! OPTIMIZE, VACUUM and ANALYZE.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use firesteel_catalog::{Relation, Result, bail};
+use firesteel_catalog::{Relation, RelationKind, Result, bail};
 
 use crate::connection::{Connection, Lock, Outcome};
 use crate::parse::{At, Name};
 use crate::postgres::names::Resolver;
 use crate::resources::blocking;
+use crate::storage::{Scannable, with_default_options};
 use crate::write::compaction::Effort;
 
 fn managed_table(resolver: &Resolver, name: &Name) -> Result<Arc<Relation>> {
@@ -24,6 +25,44 @@ impl Connection {
         let table =
             self.lock("OPTIMIZE", Lock::Write, |resolver| managed_table(resolver, name)).await?;
         self.compact(table.oid, Effort::Full).await.and(Outcome::done("OPTIMIZE"))
+    }
+
+    /// Takes the samples that the first join of each table would otherwise wait for.
+    pub(super) async fn analyze(&mut self, names: &[Name]) -> Result<Outcome> {
+        let relations: Vec<Arc<Relation>> = {
+            let resolver = Resolver::new(&self.context);
+            let named =
+                |name: &Name| resolver.require_relation(&name.parts).at(name.place).cloned();
+            match names {
+                [] => resolver
+                    .catalog
+                    .relations()
+                    .filter(|own| own.table().is_some())
+                    .cloned()
+                    .collect(),
+                _ => names.iter().map(named).collect::<Result<_>>()?,
+            }
+        };
+        for relation in relations {
+            let table: Arc<dyn Scannable> = match &relation.kind {
+                RelationKind::Table(_) => Arc::new(self.engine.managed(&relation)?),
+                RelationKind::Files(source) => {
+                    let declared = source.has_declared_columns.then_some(&*relation.columns);
+                    let source = with_default_options(source.clone(), &self.context.settings());
+                    Arc::new(blocking(|| self.engine.files.open(&source, declared))?)
+                }
+                _ => {
+                    self.context
+                        .notice(format!("skipping \"{}\", which is not a table", relation.name));
+                    continue;
+                }
+            };
+            for column in 0..table.columns().len() {
+                blocking(|| self.executor().sample(table.clone(), column));
+                tokio::task::yield_now().await;
+            }
+        }
+        Outcome::done("ANALYZE")
     }
 
     /// With no names, vacuums the whole database.

@@ -9,7 +9,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use firesteel_catalog::Result;
 
-use super::integers::{Source, to_array};
+use super::integers::{Source, from_array, to_array};
 use super::text::Text;
 use super::{Packed, Rows};
 
@@ -35,6 +35,16 @@ pub struct EncodedColumn {
 }
 
 impl EncodedColumn {
+    /// Packs integers, and leaves other values as they are.
+    pub fn of(array: &ArrayRef) -> Self {
+        let packed = from_array(array).map(|values| Values::Integers(Packed::new(&values)));
+        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+        // Kernels read validity from the start of its buffer.
+        let nulls =
+            nulls.map(|nulls| BooleanBuffer::new(nulls.inner().sliced(), 0, nulls.len()).into());
+        Self { values: packed.unwrap_or_else(|| Values::Plain(array.clone())), nulls, bounds: None }
+    }
+
     pub fn null_count(&self) -> usize {
         self.nulls.as_ref().map_or(0, NullBuffer::null_count)
     }

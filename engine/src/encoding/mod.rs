@@ -26,7 +26,7 @@ pub(crate) use packed::with_offsets;
 pub use packed::{Offset, Offsets, Packed};
 pub use rows::Rows;
 pub use statistics::ColumnStatistics;
-pub use text::Sieve;
+pub use text::{Sieve, Text};
 
 use crate::exec::BATCH_ROWS;
 
@@ -34,11 +34,20 @@ use crate::exec::BATCH_ROWS;
 /// Positions within it fit 16 bits.
 pub const CHUNK_ROWS: usize = 1 << 15;
 
+#[derive(Clone, Default)]
 pub struct Chunk {
     pub rows: usize,
     pub columns: Vec<Arc<EncodedColumn>>,
     /// The rows that have not been deleted from their file, unless that is all of them.
     pub live: Option<BooleanBuffer>,
+}
+
+impl Chunk {
+    /// `batch` has at most [`CHUNK_ROWS`] rows.
+    pub fn of(batch: &RecordBatch) -> Self {
+        let columns = batch.columns().iter().map(|array| Arc::new(EncodedColumn::of(array)));
+        Self { rows: batch.num_rows(), columns: columns.collect(), live: None }
+    }
 }
 
 pub struct Partition {
@@ -60,6 +69,11 @@ enum Memory {
 impl Partition {
     pub fn bytes(&self) -> usize {
         if let Memory::Own(memory) = &self.memory { memory.size() } else { 0 }
+    }
+
+    /// Its memory is counted only while the partition lives.
+    pub fn chunk(&self, number: usize) -> Chunk {
+        self.chunks[number].clone()
     }
 
     /// The columns of `parts`, which have the same rows, side by side.

@@ -70,6 +70,29 @@ impl Packed {
         Self { min, max, offsets, is_sorted: values.is_sorted() }
     }
 
+    /// No code is greater than `last`.
+    pub fn of_codes(codes: &[u32], last: u16) -> Self {
+        let offsets = match u8::try_from(last) {
+            Ok(_) => Offsets::U8(codes.iter().map(|&code| code as u8).collect()),
+            Err(_) => Offsets::U16(codes.iter().map(|&code| code as u16).collect()),
+        };
+        Self { min: 0, max: last.into(), offsets, is_sorted: false }
+    }
+
+    /// The values at `places`, with the same bounds.
+    pub fn gather(&self, places: &[u32]) -> Self {
+        fn pick<T: Offset>(offsets: &[T], places: &[u32]) -> Box<[T]> {
+            places.iter().map(|&place| offsets[place as usize]).collect()
+        }
+        let offsets = match &self.offsets {
+            Offsets::U8(own) => Offsets::U8(pick(own, places)),
+            Offsets::U16(own) => Offsets::U16(pick(own, places)),
+            Offsets::U32(own) => Offsets::U32(pick(own, places)),
+            Offsets::U64(own) => Offsets::U64(pick(own, places)),
+        };
+        Self { offsets, is_sorted: false, ..*self }
+    }
+
     pub fn bytes(&self) -> usize {
         with_offsets!(self, |offsets| size_of_val(&**offsets))
     }

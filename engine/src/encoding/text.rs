@@ -26,6 +26,14 @@ pub struct Text {
     continuations: Option<Packed>,
 }
 
+fn continuations<'v>(values: impl Iterator<Item = &'v [u8]>) -> Option<Packed> {
+    let count = |value: &[u8]| match value.is_ascii() {
+        true => 0,
+        false => value.iter().filter(|&&byte| byte >> 6 == 0b10).count() as i64,
+    };
+    Some(Packed::new(&values.map(count).collect_vec())).filter(|own| own.max > 0)
+}
+
 /// Encodes the chunks of one column, training on the first that is large enough.
 #[derive(Default)]
 pub struct TextEncoder {
@@ -37,15 +45,7 @@ impl TextEncoder {
     pub fn encode(&mut self, values: &[&[u8]]) -> Option<Text> {
         let total: usize = values.iter().map(|value| value.len()).sum();
         i32::try_from(total).ok()?;
-        let count = |value: &&[u8]| {
-            if value.is_ascii() {
-                0
-            } else {
-                value.iter().filter(|&&byte| byte >> 6 == 0b10).count() as i64
-            }
-        };
-        let continuations =
-            Some(Packed::new(&values.iter().map(count).collect_vec())).filter(|own| own.max > 0);
+        let continuations = continuations(values.iter().copied());
         if total >= MIN_COMPRESSED_BYTES {
             let (compressor, symbols) = self.trained.get_or_insert_with(|| {
                 let compressor = Compressor::train(&values.to_vec());
@@ -81,6 +81,21 @@ impl TextEncoder {
 }
 
 impl Text {
+    /// `ends` rise to the length of `bytes`. Gives nothing unless each value is UTF-8.
+    pub fn plain(bytes: Vec<u8>, ends: &[u32]) -> Option<Self> {
+        i32::try_from(bytes.len()).ok()?;
+        let offsets: Box<[u32]> = [&[0], ends].concat().into();
+        let mut counts = None;
+        if !bytes.is_ascii() {
+            let text = str::from_utf8(&bytes).ok()?;
+            ends.iter().all(|&end| text.is_char_boundary(end as usize)).then_some(())?;
+            counts = continuations(
+                offsets.windows(2).map(|own| &bytes[own[0] as usize..own[1] as usize]),
+            );
+        }
+        Some(Self { offsets, bytes: bytes.into(), compression: None, continuations: counts })
+    }
+
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.offsets)
             + self.bytes.len()

@@ -3,7 +3,7 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `planner` | Logical plan to physical plan, with every exchange placed explicitly |
-//! | `fused` | The tuned path over cached tables |
+//! | `fused` | The tuned path over cached tables and Parquet files |
 //! | `file_scan`, `cache_read`, `series`, `memory_scan` | The other sources |
 //! | `coalesce`, `numbering`, `ranges`, `observe`, `shared`, `spool` | What hints and shared subplans need |
 //! | `expression`, `logical` | Scalar expressions, and AND and OR that never raise needlessly |
@@ -46,6 +46,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 pub use expression::{compile, evaluate_constant};
+pub use file_scan::Samples;
 use firesteel_catalog::Result;
 pub use fused::bounds;
 pub use layout::{HashFunction, Layout};
@@ -58,6 +59,7 @@ use crate::error::FromDataFusion;
 use crate::plan::hint::HintOutcome;
 use crate::postgres::context::Context;
 use crate::resources::Resources;
+use crate::storage::Scannable;
 
 pub type Plan = Arc<dyn ExecutionPlan>;
 
@@ -102,6 +104,11 @@ impl Executor {
     pub async fn fill_and_plan(&self, bound: BoundPlan) -> Result<Plan> {
         self.fill_caches(&bound.plan).await?;
         self.plan(bound.plan)
+    }
+
+    /// Reads now what the planner would, to estimate joins on `column`.
+    pub fn sample(&self, table: Arc<dyn Scannable>, column: usize) {
+        file_scan::FileScanExec::new("", table, &[column], self.clone()).distinct_count(0);
     }
 
     pub fn task_context(&self) -> Arc<TaskContext> {

@@ -49,6 +49,11 @@ impl Run<'_> {
 pub trait Operator: Clone + Send + Sync + 'static {
     const NAME: &'static str;
 
+    /// What EXPLAIN calls it.
+    fn name(&self) -> &'static str {
+        Self::NAME
+    }
+
     fn schema(&self, inputs: &[Plan]) -> Result<Schema> {
         Ok(inputs.first().map_or_else(Schema::empty, |input| input.schema().as_ref().clone()))
     }
@@ -107,7 +112,7 @@ struct Exec<O> {
 
 impl<O: Operator> ExecutionPlan for Exec<O> {
     fn name(&self) -> &str {
-        O::NAME
+        self.operator.name()
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -157,7 +162,12 @@ impl<O: Operator> DisplayAs for Exec<O> {
 
 impl<O: Operator> fmt::Debug for Exec<O> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}: partitions={}, ", O::NAME, self.properties.partitioning.partition_count())?;
+        write!(
+            f,
+            "{}: partitions={}, ",
+            self.name(),
+            self.properties.partitioning.partition_count()
+        )?;
         self.operator.describe(f)
     }
 }

@@ -15,7 +15,7 @@ use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use super::expression::{all_true, compile_all, compile_conjuncts, one_row};
-use super::fused::CachedScanExec;
+use super::fused::{FusedScanExec, Source};
 use crate::bind::Parameter;
 use crate::error::FromDataFusion;
 use crate::plan::inspect::{contains, each_expression, replace, walk};
@@ -30,7 +30,7 @@ const MAX_CHUNKS: usize = 2;
 pub enum ShortPlan {
     OneRow,
     Batches(Vec<RecordBatch>),
-    Cached(CachedScanExec),
+    Cached(FusedScanExec),
     Filter(Box<ShortPlan>, PhysicalExprRef),
     Project {
         input: Box<ShortPlan>,
@@ -67,9 +67,9 @@ impl ShortPlan {
                 }
                 Table { data: TableData::Cached(read), name, schema } => {
                     let table = read.hold_if_resident(statement)?;
-                    Self::Cached(CachedScanExec::new(
+                    Self::Cached(FusedScanExec::new(
                         name,
-                        table,
+                        Source::Held(table),
                         Default::default(),
                         &(0..schema.fields().len()).collect_vec(),
                     ))

@@ -30,6 +30,8 @@ pub enum Command {
         action: DatabaseAction,
     },
     Optimize(Name),
+    /// With no names, the whole database.
+    Analyze(Vec<Name>),
     /// With no names, the whole database. With no retention, the setting's.
     Vacuum {
         names: Vec<Name>,

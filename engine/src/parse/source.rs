@@ -16,12 +16,15 @@ pub fn with_source<T>(
     sql: &str,
     rule: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
 ) -> Result<(T, String), ParserError> {
-    let start = offset(sql, parser.peek_token_ref().span.start);
+    let (first, start) = (parser.index(), offset(sql, parser.peek_token_ref().span.start));
     let parsed = rule(parser)?;
     // A comment at the end would swallow whatever the text is later joined to.
     let is_blank = |&at: &usize| matches!(parser.token_at(at).token, Token::Whitespace(_));
     let after = (0..parser.index()).rev().take_while(is_blank).last().unwrap_or(parser.index());
     let next = parser.token_at(after).span.start;
     let end = if next.line == 0 { sql.len() } else { offset(sql, next) };
+    // Clauses may have been reordered, so the last token need not be the last one written.
+    let ends = (first..after).filter(|at| !is_blank(at)).map(|at| parser.token_at(at).span.end);
+    let end = end.max(ends.max().map_or(start, |last| offset(sql, last)));
     Ok((parsed, sql[start..end.max(start)].trim_end().to_owned()))
 }

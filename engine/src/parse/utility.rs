@@ -28,7 +28,7 @@ use crate::postgres::names::quote_identifier;
 use crate::postgres::settings::Scope;
 
 /// Words that start a statement of PostgreSQL or Spark which Firesteel does not run.
-const OTHER_STATEMENTS: &str = "analyze call checkpoint close cluster crawl declare describe \
+const OTHER_STATEMENTS: &str = "call checkpoint close cluster crawl declare describe \
     discard do fetch grant import listen load lock move notify reassign refresh reindex revoke \
     security use";
 

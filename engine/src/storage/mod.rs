@@ -11,6 +11,7 @@
 //! | `listing` | Which files a location has, and which tables a folder has |
 //! | `table` | One table's files: their common columns, and their partitions |
 //! | `parquet`, `conform` | Parquet, and Arrow's types as PostgreSQL's |
+//! | `pages` | Parquet decoded for the tuned path |
 //! | `csv`, `dialect`, `json`, `cells` | Text formats, and the types of their values |
 
 mod cells;
@@ -20,6 +21,7 @@ mod dialect;
 mod json;
 mod listing;
 pub mod managed;
+mod pages;
 mod parquet;
 mod scan;
 mod table;
@@ -32,6 +34,7 @@ use arrow::array::ArrayRef;
 use firesteel_catalog::{Column, Error, FileFormat, FileSource, Result, bail};
 use listing::FileVersion;
 pub use listing::{discover, file_sizes, locate};
+pub use pages::{ChunkReader, RowGroup};
 use parking_lot::Mutex;
 pub use scan::{
     Batches, Cacheable, FilePartition, Request, Scannable, SomeSplits, Split, fingerprint,

@@ -30,7 +30,7 @@ use crate::postgres::coercion::Coercion;
 use crate::postgres::context::Context;
 
 pub struct Footer {
-    metadata: ArrowReaderMetadata,
+    pub(super) metadata: ArrowReaderMetadata,
     types: Vec<Type>,
 }
 

@@ -14,6 +14,7 @@ use firesteel_catalog::{Column, Result};
 use foldhash::quality::RandomState;
 use itertools::Itertools;
 
+use super::RowGroup;
 use crate::postgres::context::Context;
 use crate::postgres::settings::Settings;
 
@@ -40,6 +41,9 @@ pub trait Scannable: Send + Sync {
     fn bucket_columns(&self) -> Option<&[usize]> {
         None
     }
+
+    /// Whether any of it is in Parquet files.
+    fn has_row_groups(&self) -> bool;
 
     /// All its rows, if they are in memory and no more than `most`.
     fn in_memory(&self, _most: usize) -> Option<Result<Vec<RecordBatch>>> {
@@ -68,6 +72,11 @@ pub trait Split: Send + Sync {
 
     /// Present if this is a row group, and the request's columns read the same for everyone.
     fn cacheable(&self, _: &Request) -> Result<Option<Cacheable>> {
+        Ok(None)
+    }
+
+    /// Present if this is one row group. It has the deleted rows too.
+    fn row_group(&self, _: &Request) -> Result<Option<RowGroup>> {
         Ok(None)
     }
 
@@ -101,6 +110,10 @@ impl Scannable for SomeSplits {
 
     fn identity(&self) -> u64 {
         fingerprint(self.splits.iter().map(|split| split.identity()).collect_vec())
+    }
+
+    fn has_row_groups(&self) -> bool {
+        self.table.has_row_groups()
     }
 
     fn partitions(&self, _: &Settings, _: usize, _: Option<&Request>) -> Vec<FilePartition> {

@@ -13,8 +13,8 @@ use super::cells::Guess;
 use super::listing::{FileVersion, ListedFile};
 use super::scan::{OPEN_COST_BYTES, pack};
 use super::{
-    Batches, Cacheable, FilePartition, Layout, Request, Scannable, Split, Survey, csv, fingerprint,
-    in_file, json, parquet,
+    Batches, Cacheable, FilePartition, Layout, Request, RowGroup, Scannable, Split, Survey, csv,
+    fingerprint, in_file, json, parquet,
 };
 use crate::error::FromDataFusion;
 use crate::postgres::cast::cast;
@@ -290,6 +290,10 @@ impl Scannable for FileTable {
         Some(&self.source.location)
     }
 
+    fn has_row_groups(&self) -> bool {
+        self.source.format == FileFormat::Parquet
+    }
+
     /// Splits large files, and packs small ones.
     fn partitions(
         &self,
@@ -377,6 +381,19 @@ impl Split for FileSplit {
             whole: Arc::new(self.clone()),
             live: None,
         }))
+    }
+
+    fn row_group(&self, request: &Request) -> Result<Option<RowGroup>> {
+        let File { version, survey, origins, .. } = self.file.as_ref();
+        let Layout::Parquet(footer) = &survey.layout else { return Ok(None) };
+        let unconverted = |(position, wanted): &(usize, Column)| {
+            let Origin::Column(own) = origins[*position] else { return None };
+            let stored = &survey.columns[own];
+            (stored.ty == wanted.ty && (wanted.nullable || !stored.nullable))
+                .then_some((own, wanted.ty))
+        };
+        let columns = request.columns.iter().map(unconverted);
+        RowGroup::open(&version.path, &footer.metadata, self.pieces.start, columns).map(Some)
     }
 
     fn read(&self, request: &Request, skipped: &dyn Fn(usize)) -> Result<Batches> {

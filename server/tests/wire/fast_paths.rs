@@ -1,12 +1,14 @@
 //! Random filters, aggregates, joins and windows over random tables give the same answers on the tuned path as
-//! on DataFusion's plain operators, and the same cached as not.
+//! on DataFusion's plain operators, whether cached or read from Parquet's pages.
 
 use std::sync::Arc;
 
 use arrow::array::*;
+use parquet::basic::{Compression, Encoding};
+use parquet::file::properties::{WriterProperties, WriterVersion};
 use rand::prelude::*;
 
-use crate::files::write_parquet;
+use crate::files::write_parquet_with;
 use crate::grammar::{Grammar, expand, rounds};
 use crate::server::{Server, rows, try_rows, value};
 
@@ -116,6 +118,24 @@ fn table(rng: &mut StdRng, count: usize) -> Vec<(&'static str, ArrayRef)> {
     columns.push(("n", Arc::new(Int32Array::from_iter_values(0..count as i32))));
     columns.extend([("s", texts(rng, count)), ("u", texts(rng, count))]);
     columns
+}
+
+/// Pages of each version and many sizes, with dictionaries that last, overflow, or are absent.
+fn file_properties(rng: &mut StdRng) -> WriterProperties {
+    let mut properties = WriterProperties::builder()
+        .set_max_row_group_row_count([40_000, 100_000].choose(rng).copied())
+        .set_writer_version(
+            *[WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0].choose(rng).unwrap(),
+        )
+        .set_compression(*[Compression::UNCOMPRESSED, Compression::SNAPPY].choose(rng).unwrap())
+        .set_write_batch_size(101)
+        .set_data_page_row_count_limit(*[100, 5000, 100_000].choose(rng).unwrap())
+        .set_dictionary_enabled(rng.random_bool(0.8))
+        .set_dictionary_page_size_limit(*[2000, 1 << 22].choose(rng).unwrap());
+    if rng.random_bool(0.7) {
+        properties = properties.set_encoding(Encoding::PLAIN);
+    }
+    properties.build()
 }
 
 const GRAMMAR: &Grammar = &[
@@ -356,6 +376,7 @@ const GRAMMAR: &Grammar = &[
             "SELECT <key>, <key>, <aggregate> FROM @ <filter> GROUP BY 1, 2",
             "SELECT j, sum(i), sum(j), sum(small), sum(big), sum(price), sum(wide), sum(j * 2), sum(j + 1), <aggregate> FROM @ <filter> GROUP BY 1",
             "SELECT <column>, <text>, <number> FROM @ <filter>",
+            "SELECT sum(<int> + <int>), max(100 / j) FROM @ <filter>",
         ],
     ),
 ];
@@ -364,21 +385,43 @@ const GRAMMAR: &Grammar = &[
 async fn answers_are_the_same_with_fast_paths_on_and_off() {
     let server = Server::start(&[]);
     let (fast, plain) = (server.connect().await, server.connect().await);
+    let direct = server.connect().await;
+    value(&direct, "SET firesteel.storage_cache = off").await;
     value(&plain, "SET firesteel.fast_paths = off").await;
     let (mut compared, mut raised, mut fused) = (0, 0, 0);
     for (seed, &count) in TABLE_ROWS.iter().cycle().take(rounds() * TABLE_ROWS.len()).enumerate() {
         let rng = &mut StdRng::seed_from_u64(seed as u64);
-        write_parquet(&server.path(&format!("{seed}.parquet")), 40_000, table(rng, count));
+        let columns = table(rng, count);
+        write_parquet_with(&server.path(&format!("{seed}.parquet")), file_properties(rng), columns);
         let (cached, file) = (format!("t{seed}"), format!("read_parquet('{seed}.parquet')"));
+        // A copy, which no cache entry matches.
+        let copy = format!("copy{seed}");
+        std::fs::copy(
+            server.path(&format!("{seed}.parquet")),
+            server.path(&format!("{copy}.parquet")),
+        )
+        .unwrap();
+        value(&direct, &format!("CREATE TABLE {copy} USING parquet LOCATION '{copy}.parquet'"))
+            .await;
         value(&fast, &format!("CLEAR CACHE; CREATE TABLE {cached} USING parquet LOCATION '{seed}.parquet'; CACHE TABLE {cached}")).await;
         let all = |source: &str| format!("SELECT * FROM {source}");
+        let expected = rows(&plain, &all(&file)).await;
         assert!(
-            rows(&fast, &all(&cached)).await == rows(&plain, &all(&file)).await,
+            rows(&fast, &all(&cached)).await == expected,
             "seed {seed}: the cache changed the rows"
         );
-        for _ in 0..if count > 10_000 { QUERIES_PER_TABLE / 2 } else { QUERIES_PER_TABLE } {
-            let sql = expand(GRAMMAR, rng, "<query>", 0).replace('@', &cached);
-            let (tuned, twin) = tokio::join!(try_rows(&fast, &sql), try_rows(&plain, &sql));
+        assert!(rows(&direct, &all(&copy)).await == expected, "seed {seed}: pages were misread");
+        for number in 0..if count > 10_000 { QUERIES_PER_TABLE / 2 } else { QUERIES_PER_TABLE } {
+            let query = expand(GRAMMAR, rng, "<query>", 0);
+            let (client, source) = [
+                (&fast, &cached),
+                (&direct, &copy),
+                (&fast, &cached),
+                (&direct, &copy),
+                (&fast, &copy),
+            ][number % 5];
+            let (sql, twin_sql) = (query.replace('@', source), query.replace('@', &cached));
+            let (tuned, twin) = tokio::join!(try_rows(client, &sql), try_rows(&plain, &twin_sql));
             // Which of a group's two zeros stands for it is not defined.
             let tidy = |rows: Vec<String>| {
                 let mut rows: Vec<String> = rows

@@ -13,10 +13,17 @@ use crate::psql::psql;
 use crate::server::{PASSWORD, Server, counter, failure, rows, value};
 
 pub fn write_parquet(path: &Path, row_group_rows: usize, columns: Vec<(&str, ArrayRef)>) {
+    let properties = WriterProperties::builder().set_max_row_group_row_count(Some(row_group_rows));
+    write_parquet_with(path, properties.build(), columns);
+}
+
+pub fn write_parquet_with(
+    path: &Path,
+    properties: WriterProperties,
+    columns: Vec<(&str, ArrayRef)>,
+) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     let batch = RecordBatch::try_from_iter(columns).unwrap();
-    let properties =
-        WriterProperties::builder().set_max_row_group_row_count(Some(row_group_rows)).build();
     let mut writer =
         ArrowWriter::try_new(fs::File::create(path).unwrap(), batch.schema(), Some(properties))
             .unwrap();
@@ -95,10 +102,7 @@ async fn a_limit_or_a_filter_spares_most_of_a_scan() {
     write_numbers(&server.path("t.parquet"), 0..400_000);
     value(&client, "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 't.parquet'").await;
     for sql in ["SELECT * FROM t LIMIT 5", "SELECT n + 1 FROM t WHERE n % 1000 = 0 LIMIT 2"] {
-        assert!(
-            counter(&client, sql, "FileScanExec", "(row_groups_skipped=0, rows").await <= 20_000,
-            "{sql}"
-        );
+        assert!(counter(&client, sql, "FileScanExec", "rows_scanned").await <= 20_000, "{sql}");
     }
     assert_eq!(
         counter(

@@ -36,12 +36,14 @@ fn a_generated_password_is_private_and_survives_a_restart() {
 
 #[test]
 fn a_start_that_cannot_work_says_why() {
-    let running = Server::start(&[]);
-    let folder = running.folder.path();
+    let mut running = Server::start(&[]);
+    let own = std::mem::replace(&mut running.folder, tempfile::tempdir().unwrap());
+    let folder = own.path();
     assert!(
         refusal(folder, &["--listen", &format!("127.0.0.1:{}", running.port)])
             .contains("choose another address with --listen")
     );
+    drop(running);
     assert!(refusal(folder, &["missing.csv"]).contains("missing.csv"));
     assert!(refusal(folder, &["--memory-limit", "lots"]).contains("such as 512MB"));
     std::fs::write(folder.join("junk.pem"), "junk").unwrap();

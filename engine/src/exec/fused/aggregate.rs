@@ -6,7 +6,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 
 use arrow::datatypes::Schema;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -15,13 +15,14 @@ use firesteel_catalog::Result;
 
 use super::formula::FormulaId;
 use super::map_side::{MapSide, Recipe};
-use super::scan::{CachedScanExec, ScanCounts};
+use super::scan::FusedScanExec;
+use super::source::Share;
 use crate::exec::operator::{Operator, Produced, Run, source_stream};
 use crate::exec::{Layout, Plan};
 
 #[derive(Clone)]
 pub struct FusedAggregateExec {
-    scan: CachedScanExec,
+    scan: FusedScanExec,
     conjuncts: Arc<[FormulaId]>,
     recipe: Arc<Recipe>,
     partitions: usize,
@@ -34,29 +35,24 @@ impl FusedAggregateExec {
     /// Does the work of `partial`, whose input is `scan`, if its expressions can be inlined.
     pub fn replacing(
         partial: &AggregateExec,
-        scan: &CachedScanExec,
+        scan: &FusedScanExec,
         threads: usize,
     ) -> Option<Self> {
         let (formulas, conjuncts) = scan.formulas().ok()?;
-        let has_nulls =
-            |column: usize| scan.table.chunks().any(|chunk| chunk.columns[column].nulls.is_some());
+        let has_nulls = |column| scan.source.may_have_nulls(column);
         let recipe = Recipe::new(
             partial,
             formulas,
             |expr| scan.inline(expr),
             |key| scan.source_column(key).is_none_or(has_nulls),
         )?;
-        let runs = scan.table.runs.len();
+        let runs = scan.source.partitions();
         let keys = Layout::of(&(Arc::new(partial.clone()) as Plan)).keys.filter(|_| runs > 1);
         Some(Self {
             scan: scan.clone(),
             conjuncts,
             recipe: Arc::new(recipe),
-            partitions: if keys.is_some() {
-                runs
-            } else {
-                scan.table.chunks().take(threads).count().max(1)
-            },
+            partitions: if keys.is_some() { runs } else { scan.source.busy_threads(threads) },
             layout: Layout { keys, ..Layout::default() },
             next_chunk: Arc::default(),
         })
@@ -88,20 +84,18 @@ impl Operator for FusedAggregateExec {
     }
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let own_run = self.layout.keys.as_ref().map(|_| run.partition);
-        let chunks = self.scan.table.chunk_list(own_run);
-        let next = if own_run.is_some() { Arc::default() } else { self.next_chunk.clone() };
-        let rows = chunks.iter().map(|(own, number)| own.chunks[*number].rows).sum();
+        let (share, rows) = match self.layout.keys {
+            Some(_) => (Share::Partition(run.partition), self.scan.source.rows() / self.partitions),
+            None => (Share::Next(self.next_chunk.clone()), self.scan.source.rows()),
+        };
         let mut map_side = MapSide::new(self.recipe.clone(), rows, &run, &context)?;
-        let (counts, mut filter) =
-            (ScanCounts::new(run.metrics, run.partition), self.scan.filter(self.conjuncts.clone()));
+        let (formulas, metrics) = (&map_side.evaluator.formulas, (run.metrics, run.partition));
+        let mut cursor = self.scan.cursor(share, formulas, self.conjuncts.clone(), metrics);
         Ok(source_stream(&run, move || {
-            let Some((partition, number)) = chunks.get(next.fetch_add(1, Ordering::Relaxed)) else {
+            let Some((chunk, selected)) = cursor.next(&mut map_side.evaluator)? else {
                 let last = map_side.flush()?;
                 return Ok(if last.is_empty() { Produced::End } else { Produced::Batches(last) });
             };
-            let chunk = &partition.chunks[*number];
-            let selected = counts.select(&mut filter, &mut map_side.evaluator, chunk)?;
             map_side.add(chunk, selected).map(Produced::Batches)
         }))
     }

@@ -11,7 +11,7 @@ use datafusion::logical_expr::Operator;
 use firesteel_catalog::Result;
 
 use super::evaluator::Evaluator;
-use super::formula::{FormulaId, Shape};
+use super::formula::{FormulaId, Formulas, Shape};
 use super::program::{Instruction, Program, Register};
 use super::specialize::Specializer;
 use super::{VECTOR_ROWS, kernels};
@@ -47,6 +47,12 @@ pub struct Filter {
 impl Filter {
     pub fn new(conjuncts: Arc<[FormulaId]>, key_sets: KeySets) -> Self {
         Self { conjuncts, key_sets, selected: Vec::new(), scratch: Vec::new() }
+    }
+
+    /// Those that it reads.
+    pub fn columns(&self, formulas: &Formulas) -> impl Iterator<Item = usize> {
+        let tested = self.conjuncts.iter().flat_map(|&own| formulas[own].columns.iter().copied());
+        tested.chain(self.key_sets.iter().map(|&(column, _)| column))
     }
 
     /// Gives nothing if the chunk's bounds show that no row can pass.

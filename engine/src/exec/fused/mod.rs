@@ -13,6 +13,7 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `scan`, `aggregate`, `streamed` | The operators |
+//! | `source` | Chunks from the cache or from files |
 //! | `filter`, `top` | A chunk's selection vector |
 //! | `map_side`, `groups`, `hashed`, `dictionary`, `accumulators` | Map-side aggregation |
 //! | `kernels` | The loops, compiled for each instruction set |
@@ -30,6 +31,7 @@ mod lookup;
 mod map_side;
 mod program;
 mod scan;
+mod source;
 mod specialize;
 mod streamed;
 mod top;
@@ -37,7 +39,8 @@ mod top;
 pub use accumulators::{groups_accumulator, sums_to_array};
 pub use aggregate::FusedAggregateExec;
 pub use kernels::bounds;
-pub use scan::CachedScanExec;
+pub use scan::FusedScanExec;
+pub use source::Source;
 pub use streamed::MapSideAggregateExec;
 
 /// Rows in a vector. A few registers of this length fit the processor's nearest caches.

@@ -1,7 +1,8 @@
-//! Reads a cached table, filtering and computing on its encoded chunks.
+//! Reads a cached table or Parquet files, filtering and computing on encoded chunks.
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
@@ -9,16 +10,18 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use super::evaluator::Evaluator;
 use super::filter::Filter;
 use super::formula::{FormulaId, Formulas};
+use super::source::{Cursor, Share, Source};
 use super::top::Top;
-use crate::encoding::{Chunk, EncodedTable, Rows};
+use crate::encoding::Rows;
 use crate::error::FromDataFusion;
+use crate::exec::file_scan::FileScanExec;
 use crate::exec::key_filter::KeyFilters;
 use crate::exec::operator::{Operator, Produced, Run, source_stream};
 use crate::exec::{BATCH_ROWS, Layout, Plan};
@@ -27,9 +30,9 @@ use crate::exec::{BATCH_ROWS, Layout, Plan};
 const MAX_INLINED_NODES: usize = 10_000;
 
 #[derive(Clone)]
-pub struct CachedScanExec {
+pub struct FusedScanExec {
     name: String,
-    pub table: EncodedTable,
+    pub source: Source,
     layout: Layout,
     /// The table's columns that it gave at first, by whose places `key_filters` know them.
     pub scanned: Arc<[usize]>,
@@ -38,23 +41,34 @@ pub struct CachedScanExec {
     conjuncts: Vec<PhysicalExprRef>,
     outputs: Vec<(PhysicalExprRef, String)>,
     top: Option<Top>,
+    shares_work: Arc<AtomicBool>,
+    next_part: Arc<AtomicUsize>,
 }
 
-impl CachedScanExec {
-    pub fn new(name: &str, table: EncodedTable, layout: Layout, columns: &[usize]) -> Self {
+impl FusedScanExec {
+    pub fn of_files(files: &FileScanExec) -> Result<Self> {
+        let all = (0..files.request.schema.fields().len()).collect_vec();
+        let scan =
+            Self::new(&files.name, Source::Files(files.clone().into()), files.layout.clone(), &all);
+        Self { key_filters: files.key_filters.clone(), ..scan }.preferring_storage_cache()
+    }
+
+    pub fn new(name: &str, source: Source, layout: Layout, columns: &[usize]) -> Self {
         let output = |&index: &usize| {
-            let name = table.schema.field(index).name();
+            let name = source.schema().field(index).name();
             (Arc::new(Column::new(name, index)) as PhysicalExprRef, name.clone())
         };
         Self {
             name: name.to_owned(),
             outputs: columns.iter().map(output).collect(),
-            table,
+            source,
             layout,
             scanned: columns.into(),
             key_filters: KeyFilters::default(),
             conjuncts: Vec::new(),
             top: None,
+            shares_work: Arc::default(),
+            next_part: Arc::default(),
         }
     }
 
@@ -104,42 +118,63 @@ impl CachedScanExec {
         self.inline(output)?.downcast_ref::<Column>().map(Column::index)
     }
 
-    /// Call this when the scan starts, by when the joins above it have made their filters.
-    pub(super) fn filter(&self, conjuncts: Arc<[FormulaId]>) -> Filter {
-        Filter::new(conjuncts, self.key_filters.sets(|column| self.scanned[column]))
+    /// Lets each partition take the next unread part of the whole source, so that all end together.
+    /// Every partition must then be read once, by something that does not mind which has a row.
+    pub fn share_work(&self) {
+        if self.layout == Layout::default() {
+            self.shares_work.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Skips parts of files in which no row can pass its filter, and `later` ones of its output.
+    pub fn pruned(self, later: &[PhysicalExprRef]) -> Result<Self> {
+        let Source::Files(files) = &self.source else { return Ok(self) };
+        let later = later.iter().filter_map(|own| self.inline(own));
+        let files = files.pruned_by(self.conjuncts.iter().cloned().chain(later));
+        Self { source: Source::Files(files.into()), ..self }.preferring_storage_cache()
+    }
+
+    fn preferring_storage_cache(self) -> Result<Self> {
+        let Source::Files(files) = &self.source else { return Ok(self) };
+        let Some(table) = files.in_storage_cache()? else { return Ok(self) };
+        Ok(Self {
+            name: format!("{} (storage cache)", self.name),
+            source: Source::Held(table),
+            ..self
+        })
+    }
+
+    pub fn estimated_rows(&self) -> Option<f64> {
+        self.source.estimate_rows(&self.conjuncts)
     }
 
     pub(super) fn formulas(&self) -> Result<(Formulas, Arc<[FormulaId]>)> {
-        let mut formulas = Formulas::new(self.table.schema.clone());
+        let mut formulas = Formulas::new(self.source.schema().clone());
         let conjuncts = formulas.add_all(&self.conjuncts)?.into();
         Ok((formulas, conjuncts))
     }
 
-    /// An estimate of the rows that pass the filter, from the partitions' samples.
-    pub fn estimated_rows(&self) -> f64 {
-        let estimate = |partition: &Arc<crate::encoding::Partition>| {
-            let apply = |sample: RecordBatch, test| {
-                datafusion::physical_plan::filter::batch_filter(&sample, test).unwrap_or(sample)
-            };
-            let passed = self.conjuncts.iter().fold(partition.sample.clone(), apply).num_rows();
-            partition.rows as f64 * (passed as f64).max(0.5)
-                / partition.sample.num_rows().max(1) as f64
-        };
-        // A few partitions stand for all.
-        let tried =
-            self.table.partitions.iter().step_by(self.table.partitions.len().div_ceil(4).max(1));
-        let (passed, rows) = tried.fold((0.0, 0), |(passed, rows), partition| {
-            (passed + estimate(partition), rows + partition.rows)
-        });
-        passed * self.table.rows() as f64 / rows.max(1) as f64
+    /// Call this when the scan starts, by when the joins above it have made their filters.
+    pub(super) fn cursor(
+        &self,
+        share: Share,
+        formulas: &Formulas,
+        conjuncts: Arc<[FormulaId]>,
+        metrics: (&ExecutionPlanMetricsSet, usize),
+    ) -> Cursor {
+        let filter = Filter::new(conjuncts, self.key_filters.sets(|column| self.scanned[column]));
+        Cursor::new(&self.source, share, (filter, self.top.clone()), formulas, metrics)
     }
 
-    /// Whether bounds leave at most `most` chunks to read.
+    /// Whether bounds leave at most `most` chunks to read, all of them in memory.
     pub fn reads_at_most(&self, most: usize) -> bool {
-        let Ok((formulas, conjuncts)) = self.formulas() else { return false };
+        let (Source::Held(table), Ok((formulas, conjuncts))) = (&self.source, self.formulas())
+        else {
+            return false;
+        };
         let (mut evaluator, filter) =
             (Evaluator::new(Arc::new(formulas)), Filter::new(conjuncts, Vec::new()));
-        self.table
+        table
             .chunks()
             .filter(|chunk| filter.specialize(&mut evaluator, chunk).is_some())
             .nth(most)
@@ -148,24 +183,24 @@ impl CachedScanExec {
 
     /// Reads everything on the caller's thread.
     pub fn collect(&self) -> Result<Vec<RecordBatch>> {
-        let read = self.reader(Arc::new(self.schema(&[])?), ScanCounts::default())?;
-        self.table.chunks().map(read).flatten_ok().collect()
+        let (schema, unseen) = (Arc::new(self.schema(&[])?), ExecutionPlanMetricsSet::new());
+        let mut read = self.reader(Share::Next(Arc::default()), schema, (&unseen, 0))?;
+        std::iter::from_fn(|| read().transpose()).flatten_ok().collect()
     }
 
+    /// Gives the batches of one chunk at each call.
     fn reader(
         &self,
+        share: Share,
         schema: SchemaRef,
-        counts: ScanCounts,
-    ) -> Result<impl FnMut(&Chunk) -> Result<Vec<RecordBatch>> + use<>> {
+        metrics: (&ExecutionPlanMetricsSet, usize),
+    ) -> Result<impl FnMut() -> Result<Option<Vec<RecordBatch>>> + use<>> {
         let (mut formulas, conjuncts) = self.formulas()?;
         let outputs = formulas.add_all(self.outputs.iter().map(|(expr, _)| expr))?;
-        let (mut evaluator, mut filter) =
-            (Evaluator::new(Arc::new(formulas)), self.filter(conjuncts));
-        let mut top = self.top.clone();
-        Ok(move |chunk: &Chunk| {
-            let selected = counts.select(&mut filter, &mut evaluator, chunk)?;
-            let best = top.as_mut().and_then(|top| top.keep(chunk, selected));
-            let pieces = best.as_deref().map_or(selected, Rows::of).pieces(BATCH_ROWS);
+        let mut cursor = self.cursor(share, &formulas, conjuncts, metrics);
+        let mut evaluator = Evaluator::new(Arc::new(formulas));
+        Ok(move || {
+            let Some((chunk, selected)) = cursor.next(&mut evaluator)? else { return Ok(None) };
             let decode = |rows: Rows| {
                 evaluator.start_vector(rows);
                 let columns = outputs
@@ -175,12 +210,15 @@ impl CachedScanExec {
                 let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
                 Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
             };
-            pieces.map(decode).collect()
+            selected.pieces(BATCH_ROWS).map(decode).collect::<Result<_>>().map(Some)
         })
     }
 
     pub(super) fn describe_source(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "table={}{}", self.name, self.key_filters)?;
+        if let Source::Files(files) = &self.source {
+            write!(f, ", splits={}", files.split_count())?;
+        }
         if self.conjuncts.is_empty() {
             Ok(())
         } else {
@@ -189,46 +227,26 @@ impl CachedScanExec {
     }
 }
 
-/// What EXPLAIN ANALYZE shows of a scan.
-#[derive(Default)]
-pub(super) struct ScanCounts {
-    scanned_rows: Count,
-    skipped_chunks: Count,
-}
-
-impl ScanCounts {
-    pub fn new(metrics: &ExecutionPlanMetricsSet, partition: usize) -> Self {
-        let counter = |name: &'static str| MetricBuilder::new(metrics).counter(name, partition);
-        Self { scanned_rows: counter("rows_scanned"), skipped_chunks: counter("chunks_skipped") }
-    }
-
-    pub fn select<'f>(
-        &self,
-        filter: &'f mut Filter,
-        evaluator: &mut Evaluator,
-        chunk: &Chunk,
-    ) -> Result<Rows<'f>> {
-        let Some(tests) = filter.specialize(evaluator, chunk) else {
-            self.skipped_chunks.add(1);
-            return Ok(Rows::all(0));
-        };
-        self.scanned_rows.add(chunk.rows);
-        filter.select(&tests, evaluator, chunk)
-    }
-}
-
-impl Operator for CachedScanExec {
+impl Operator for FusedScanExec {
     const NAME: &str = "CachedScanExec";
+
+    fn name(&self) -> &'static str {
+        if let Source::Files(_) = self.source { FileScanExec::NAME } else { Self::NAME }
+    }
+
+    fn restarted(&self) -> Self {
+        Self { next_part: Arc::default(), ..self.clone() }
+    }
 
     fn schema(&self, _: &[Plan]) -> Result<Schema> {
         let field = |(expr, name): &(PhysicalExprRef, String)| {
-            Ok(expr.return_field(&self.table.schema).sql()?.as_ref().clone().with_name(name))
+            Ok(expr.return_field(self.source.schema()).sql()?.as_ref().clone().with_name(name))
         };
         Ok(Schema::new(self.outputs.iter().map(field).collect::<Result<Vec<_>>>()?))
     }
 
     fn partitions(&self, _: &[Plan]) -> usize {
-        self.table.runs.len().max(1)
+        self.source.partitions()
     }
 
     fn layout(&self, _: &[Plan]) -> Layout {
@@ -246,13 +264,11 @@ impl Operator for CachedScanExec {
     }
 
     fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let mut read =
-            self.reader(run.schema.clone(), ScanCounts::new(run.metrics, run.partition))?;
-        let mut chunks = self.table.chunk_list(Some(run.partition)).into_iter();
-        Ok(source_stream(&run, move || {
-            chunks.next().map_or(Ok(Produced::End), |(own, number)| {
-                read(&own.chunks[number]).map(Produced::Batches)
-            })
-        }))
+        let share = match self.shares_work.load(Ordering::Relaxed) {
+            true => Share::Next(self.next_part.clone()),
+            false => Share::Partition(run.partition),
+        };
+        let mut read = self.reader(share, run.schema.clone(), (run.metrics, run.partition))?;
+        Ok(source_stream(&run, move || Ok(read()?.map_or(Produced::End, Produced::Batches))))
     }
 }

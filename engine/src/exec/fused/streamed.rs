@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -15,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::formula::Formulas;
 use super::map_side::{MapSide, Recipe};
-use crate::encoding::{Chunk, EncodedColumn, Packed, Rows, Values, integers};
+use crate::encoding::{Chunk, Rows};
 use crate::error::{DataFusionResult, FromDataFusion, IntoDataFusion};
 use crate::exec::operator::{Operator, Run};
 use crate::exec::{Layout, Plan};
@@ -45,27 +44,6 @@ impl MapSideAggregateExec {
     }
 }
 
-fn as_chunk(batch: &RecordBatch) -> Chunk {
-    let column = |array: &ArrayRef| {
-        let packed =
-            integers::from_array(array).map(|values| Values::Integers(Packed::new(&values)));
-        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-        // Kernels read validity from the start of its buffer.
-        let nulls =
-            nulls.map(|nulls| BooleanBuffer::new(nulls.inner().sliced(), 0, nulls.len()).into());
-        Arc::new(EncodedColumn {
-            values: packed.unwrap_or_else(|| Values::Plain(array.clone())),
-            nulls,
-            bounds: None,
-        })
-    };
-    Chunk {
-        rows: batch.num_rows(),
-        columns: batch.columns().iter().map(column).collect(),
-        live: None,
-    }
-}
-
 impl Operator for MapSideAggregateExec {
     const NAME: &str = "MapSideAggregateExec";
 
@@ -88,7 +66,7 @@ impl Operator for MapSideAggregateExec {
         let step = move |batch: DataFusionResult<Option<RecordBatch>>| {
             let _timer = time.timer();
             let states = match batch? {
-                Some(batch) => map_side.add(&as_chunk(&batch), Rows::all(batch.num_rows())),
+                Some(batch) => map_side.add(&Chunk::of(&batch), Rows::all(batch.num_rows())),
                 None => map_side.flush(),
             };
             states.map(|batches| stream::iter(batches).map(Ok)).into_datafusion()

@@ -7,7 +7,7 @@ use crate::encoding::{Chunk, Rows, Values};
 #[derive(Clone)]
 pub struct Top {
     /// The first sort key.
-    column: usize,
+    pub column: usize,
     options: SortOptions,
     pub count: usize,
     /// The least ranks so far. Once there are `count`, the last is the greatest.

@@ -126,6 +126,7 @@ impl Planner<'_> {
                 None if is_tuned
                     && let Some(own) = MapSideAggregateExec::replacing(&partial, input.rows) =>
                 {
+                    exchange::share_work(&input.plan);
                     own.over(vec![input.plan.clone()])?
                 }
                 None => Arc::new(partial),

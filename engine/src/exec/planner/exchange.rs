@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::exec::fused::FusedScanExec;
+use crate::exec::join::SharedJoinExec;
 use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Int32Type};
@@ -13,6 +15,7 @@ use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::metrics::Time;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::{BatchPartitioner, RepartitionExec};
+use datafusion::physical_plan::{filter::FilterExec, union::UnionExec};
 use firesteel_catalog::Result;
 
 use crate::error::FromDataFusion;
@@ -138,4 +141,20 @@ fn labels(partitions: usize) -> Result<Int32Array> {
         shuffle.partition(RecordBatch::try_from_iter([(DESTINATION, values)])?, note).sql()?;
     }
     Ok(labels.into())
+}
+
+/// For a reader of all partitions of `plan` that does not mind which has a row: lets the scans
+/// whose rows flow through it share their work, so that no thread is left with the busy part.
+#[recursive::recursive]
+pub fn share_work(plan: &Plan) {
+    if let Some(scan) = FusedScanExec::of(plan) {
+        scan.share_work();
+    } else if plan.is::<UnionExec>() {
+        plan.children().into_iter().for_each(share_work);
+    } else if SharedJoinExec::of(plan).is_some()
+        || plan.is::<ProjectionExec>()
+        || plan.is::<FilterExec>()
+    {
+        plan.children().last().copied().into_iter().for_each(share_work);
+    }
 }

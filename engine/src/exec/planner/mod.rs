@@ -16,7 +16,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, RecursiveQuery, Unnest};
-use datafusion::physical_expr::conjunction;
+
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::filter::FilterExec;
@@ -31,7 +31,7 @@ use itertools::Itertools;
 
 use super::expression::{all_true, compile_all, compile_conjuncts};
 use super::file_scan::FileScanExec;
-use super::fused::CachedScanExec;
+use super::fused::{FusedScanExec, Source};
 use super::numbering::{NumberingExec, Numbers};
 use super::observe::Observer;
 use super::operator::Operator;
@@ -97,6 +97,7 @@ struct Planner<'a> {
     reread: HashSet<String>,
     /// Whether what is being planned runs in each round of a recursive query.
     is_in_rounds: bool,
+    has_joins: bool,
     outcomes: Vec<HintOutcome>,
     observers: Vec<Arc<Observer>>,
 }
@@ -108,6 +109,7 @@ pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<(Plan, Vec<Hint
         shared: HashMap::new(),
         reread: HashSet::new(),
         is_in_rounds: false,
+        has_joins: false,
         outcomes: Vec::new(),
         observers: Vec::new(),
         scans: HashMap::new(),
@@ -115,6 +117,7 @@ pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<(Plan, Vec<Hint
     };
     let hints = hints::hints_in(&logical);
     let logical = optimize(inline_single_uses(logical)?)?;
+    walk_plan(&logical, &mut |node| planner.has_joins |= matches!(node, LogicalPlan::Join(_)));
     if planner.settings.fast_paths {
         planner.shared_filters = shared_filters(&logical);
     }
@@ -129,8 +132,13 @@ impl Planner<'_> {
     }
 
     /// The scan that `planned` is, if the tuned path may move work into it.
-    fn fusable<'p>(&self, planned: &'p Planned) -> Option<&'p CachedScanExec> {
-        CachedScanExec::of(&planned.plan).filter(|_| self.settings.fast_paths)
+    fn fusable<'p>(&self, planned: &'p Planned) -> Option<&'p FusedScanExec> {
+        FusedScanExec::of(&planned.plan).filter(|_| self.settings.fast_paths)
+    }
+
+    /// Only the order of joins is worth reading files for.
+    fn may_sample(&self, source: &Source) -> bool {
+        self.has_joins || matches!(source, Source::Held(_))
     }
 
     fn node(&mut self, node: &LogicalPlan) -> Result<Planned> {
@@ -226,16 +234,24 @@ impl Planner<'_> {
     fn filter(&mut self, filter: &Filter) -> Result<Planned> {
         let mut input = self.node(&filter.input)?;
         let conjuncts = compile_conjuncts(&filter.predicate, filter.input.schema())?;
-        if let Some(files) =
-            FileScanExec::of(&input.plan).filter(|_| self.settings.spark.prunes_files)
-        {
-            input.plan =
-                scan::file_scan(files.pruned_by(conjunction(conjuncts.iter().take(32).cloned())))?;
+        let mut filtered =
+            FusedScanExec::of(&input.plan).and_then(|scan| scan.filtered(&conjuncts));
+        if self.settings.spark.prunes_files {
+            match (filtered.take(), FusedScanExec::of(&input.plan), FileScanExec::of(&input.plan)) {
+                (Some(scan), ..) => filtered = Some(scan.pruned(&[])?),
+                (None, Some(scan), _) => {
+                    input.plan = scan.clone().pruned(&conjuncts)?.over(Vec::new())?
+                }
+                (None, _, Some(files)) => {
+                    input.plan = files.pruned_by(conjuncts.iter().cloned()).over(Vec::new())?
+                }
+                _ => {}
+            }
         }
-        let filtered = CachedScanExec::of(&input.plan).and_then(|scan| scan.filtered(&conjuncts));
-        let rows = filtered
-            .as_ref()
-            .map_or(input.rows * DEFAULT_SELECTIVITY, CachedScanExec::estimated_rows);
+        let sampled = filtered.as_ref().filter(|scan| self.may_sample(&scan.source));
+        let rows = sampled
+            .and_then(FusedScanExec::estimated_rows)
+            .unwrap_or(input.rows * DEFAULT_SELECTIVITY);
         let plan = match filtered.filter(|_| self.settings.fast_paths) {
             Some(scan) => scan.over(Vec::new())?,
             None => Arc::new(FilterExec::try_new(all_true(conjuncts), input.plan.clone()).sql()?),

@@ -15,7 +15,7 @@ use crate::error::FromDataFusion;
 use crate::exec::Plan;
 use crate::exec::cache_read::CacheReadExec;
 use crate::exec::file_scan::FileScanExec;
-use crate::exec::fused::CachedScanExec;
+use crate::exec::fused::{FusedScanExec, Source};
 use crate::exec::memory_scan::MemoryScanExec;
 use crate::exec::operator::Operator;
 use crate::exec::round::RoundScanExec;
@@ -62,10 +62,18 @@ impl Planner<'_> {
             TableData::Files(table) => {
                 let scan = FileScanExec::new(name, table.clone(), &columns, self.executor.clone());
                 let rows = scan.rows() as f64;
-                Planned::new(file_scan(scan)?, rows)
+                Planned::new(self.file_scan(scan)?, rows)
             }
             TableData::Cached(read) => self.cached_scan(name, read, columns, projected)?,
         })
+    }
+
+    /// The plain scan is for text files, and for Parquet with the tuned path off.
+    fn file_scan(&self, scan: FileScanExec) -> Result<Plan> {
+        match self.settings.fast_paths && scan.has_row_groups() {
+            true => FusedScanExec::of_files(&scan)?.over(Vec::new()),
+            false => scan.over(Vec::new()),
+        }
     }
 
     fn cached_scan(
@@ -84,7 +92,7 @@ impl Planner<'_> {
         if let Some(table) = read.resident() {
             let rows = table.rows() as f64;
             return Ok(Planned::new(
-                CachedScanExec::new(name, table, contents.layout.clone(), &columns)
+                FusedScanExec::new(name, Source::Held(table), contents.layout.clone(), &columns)
                     .over(Vec::new())?,
                 rows,
             ));
@@ -99,13 +107,5 @@ impl Planner<'_> {
                 .over(Vec::new())?,
             rows,
         ))
-    }
-}
-
-/// From the storage cache, if all that the scan reads is there.
-pub fn file_scan(scan: FileScanExec) -> Result<Plan> {
-    match scan.in_storage_cache()? {
-        Some(cached) => cached.over(Vec::new()),
-        None => scan.over(Vec::new()),
     }
 }

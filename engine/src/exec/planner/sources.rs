@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, TableScan};
 
 use super::{Planned, Planner};
-use crate::encoding::EncodedTable;
+
 use crate::exec::file_scan::FileScanExec;
-use crate::exec::fused::CachedScanExec;
+use crate::exec::fused::FusedScanExec;
 use crate::exec::key_filter::{KeyFilter, KeyFilters};
 use crate::exec::operator::Operator;
 
@@ -17,16 +17,18 @@ use crate::exec::operator::Operator;
 pub struct Source {
     rows: f64,
     filters: KeyFilters,
-    /// Its rows if they are encoded, and the position there of each column that it gives.
-    table: Option<(EncodedTable, Vec<usize>)>,
-    distinct: RefCell<HashMap<usize, f64>>,
+    /// Present if it has statistics.
+    scan: Option<FusedScanExec>,
+    distinct: RefCell<HashMap<usize, Option<f64>>>,
 }
 
 impl Source {
     fn distinct(&self, column: usize) -> Option<f64> {
-        let (table, positions) = self.table.as_ref()?;
-        let count = || table.distinct_count(positions[column]).clamp(1.0, self.rows.max(1.0));
-        Some(*self.distinct.borrow_mut().entry(column).or_insert_with(count))
+        let scan = self.scan.as_ref()?;
+        let count = || {
+            Some(scan.source.distinct_count(scan.scanned[column])?.clamp(1.0, self.rows.max(1.0)))
+        };
+        *self.distinct.borrow_mut().entry(column).or_insert_with(count)
     }
 }
 
@@ -134,15 +136,15 @@ fn trace<'p>(
 
 impl Planner<'_> {
     pub(super) fn note_scan(&mut self, scan: &TableScan, planned: &Planned) {
-        let cached = CachedScanExec::of(&planned.plan);
+        let cached = FusedScanExec::of(&planned.plan);
         let filters = cached
             .map(|own| &own.key_filters)
             .or(FileScanExec::of(&planned.plan).map(|own| &own.key_filters));
-        let table = cached.map(|own| (own.table.clone(), own.scanned.to_vec()));
+
         let source = Source {
             rows: planned.rows,
             filters: filters.cloned().unwrap_or_default(),
-            table,
+            scan: cached.filter(|own| self.may_sample(&own.source)).cloned(),
             distinct: RefCell::default(),
         };
         self.scans.insert(std::ptr::from_ref(scan).addr(), source);

@@ -158,9 +158,5 @@ fn put_arrangements_first(tokens: &mut [TokenWithSpan]) {
 fn move_clause(tokens: &mut [TokenWithSpan], start: usize, to: usize) {
     let rest = onwards(&tokens[start + 1..]).take_while(|(_, token)| !ends_clause(token));
     let Some(last) = rest.last().map(|(position, _)| start + 1 + position) else { return };
-    let end = tokens[last].span.end;
     tokens[to..=last].rotate_left(start - to);
-    // A view's text is cut out up to the end of its last token.
-    let moved = backwards(&tokens[..=last]).next().map_or(last, |(position, _)| position);
-    tokens[moved].span.end = end;
 }

@@ -1,4 +1,4 @@
-//! The grammar of OPTIMIZE and VACUUM.
+//! The grammar of OPTIMIZE, VACUUM and ANALYZE.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use firesteel_catalog::{Error, Result};
 use sqlparser::tokenizer::Token;
 
 use super::Grammar;
-use crate::parse::{Command, Syntax};
+use crate::parse::{Command, Name, Syntax};
 
 impl Grammar<'_, '_> {
     pub(super) fn upkeep(&mut self) -> Result<Option<Command>> {
@@ -16,11 +16,14 @@ impl Grammar<'_, '_> {
             self.refuse("where zorder", "in OPTIMIZE")?;
             return Ok(Some(Command::Optimize(name)));
         }
+        if self.accept_any(&["analyze", "analyse"]) {
+            return self.analyze().map(|names| Some(Command::Analyze(names)));
+        }
         if !self.accept("vacuum") {
             return Ok(None);
         }
         self.refuse("full freeze verbose", "in VACUUM")?;
-        // Every write records its own statistics, so they are current already.
+        // Statistics are never stale, as each belongs to one file.
         self.accept_any(&["analyze", "analyse"]);
         if self.parser.peek_token_ref().token == Token::LParen {
             return Err(Error::unsupported("a list of VACUUM options"));
@@ -30,6 +33,26 @@ impl Grammar<'_, '_> {
         let retention = self.accept("retain").then(|| self.hours()).transpose()?;
         self.refuse("dry", "in VACUUM")?;
         Ok(Some(Command::Vacuum { names, retention }))
+    }
+
+    fn analyze(&mut self) -> Result<Vec<Name>> {
+        if self.accept("table") {
+            let name = self.name()?;
+            self.refuse("partition", "in ANALYZE")?;
+            self.expect("compute statistics")?;
+            self.accept("for all columns");
+            self.refuse("for noscan", "in ANALYZE")?;
+            return Ok(vec![name]);
+        }
+        self.refuse("verbose", "in ANALYZE")?;
+        let is_at_list = |this: &Self| this.parser.peek_token_ref().token == Token::LParen;
+        let has_names = !self.is_at_end() && !is_at_list(self);
+        let names = if has_names { self.list(Self::name)? } else { Vec::new() };
+        if is_at_list(self) {
+            Err(Error::unsupported("a list of options or columns in ANALYZE"))
+        } else {
+            Ok(names)
+        }
     }
 
     /// A table may be called `retain`.

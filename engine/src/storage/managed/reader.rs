@@ -13,15 +13,16 @@ use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::file::statistics::Statistics;
 use firesteel_catalog::{
-    Catalog, Column, ColumnId, DataFile, Error, FileHandle, Result, StoredType, bail,
+    Base, Catalog, Column, ColumnId, DataFile, Error, FileHandle, Result, StoredType, bail,
 };
 use itertools::Itertools;
 
 use super::stored;
 use crate::exec::BATCH_ROWS;
-use crate::storage::RawBatches;
 use crate::storage::parquet::{damaged, guarded};
+use crate::storage::{RawBatches, RowGroup};
 
 const FOOTER_CACHE_BYTES: u64 = 64 << 20;
 
@@ -120,6 +121,38 @@ impl Footer {
             least: stored::load(&converter.row_group_mins(groups).ok()?, column.ty).ok()?,
             greatest: stored::load(&converter.row_group_maxes(groups).ok()?, column.ty).ok()?,
             nulls: converter.row_group_null_counts(groups).ok()?,
+        })
+    }
+
+    pub fn row_group<'c>(
+        &self,
+        file: &FileHandle,
+        group: usize,
+        columns: impl Iterator<Item = &'c Column>,
+    ) -> Result<RowGroup> {
+        let unconverted = |column: &Column| {
+            let root = *self.roots.get(&column.id)?;
+            let is_time =
+                [Base::Date, Base::Timestamp, Base::TimestampTz].contains(&column.ty.base);
+            (!is_time || self.lacks_minus_infinity(group, root)).then_some((root, column.ty))
+        };
+        RowGroup::open(&file.path, &self.metadata, group, columns.map(unconverted))
+    }
+
+    /// It is stored as another number than queries have for it.
+    fn lacks_minus_infinity(&self, group: usize, root: usize) -> bool {
+        let schema = self.metadata.parquet_schema();
+        let leaves = self.metadata.metadata().row_group(group).columns().iter().enumerate();
+        leaves.filter(|&(leaf, _)| schema.get_column_root_idx(leaf) == root).all(|(_, own)| {
+            match own.statistics() {
+                Some(Statistics::Int32(own)) => {
+                    own.min_opt().is_some_and(|&least| least > -i32::MAX)
+                }
+                Some(Statistics::Int64(own)) => {
+                    own.min_opt().is_some_and(|&least| least > -i64::MAX)
+                }
+                _ => false,
+            }
         })
     }
 

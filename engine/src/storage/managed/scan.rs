@@ -22,7 +22,9 @@ use super::routing::buckets_of;
 use crate::postgres::context::Context;
 use crate::postgres::settings::Settings;
 use crate::storage::scan::{OPEN_COST_BYTES, pack};
-use crate::storage::{Batches, Cacheable, FilePartition, Request, Scannable, Split, fingerprint};
+use crate::storage::{
+    Batches, Cacheable, FilePartition, Request, RowGroup, Scannable, Split, fingerprint,
+};
 use arrow::array::RecordBatchOptions;
 use arrow::datatypes::SchemaRef;
 
@@ -193,6 +195,10 @@ impl Scannable for ManagedTable {
         self.buckets.as_ref().map(|(_, keys)| &keys[..])
     }
 
+    fn has_row_groups(&self) -> bool {
+        !self.rows.files.is_empty()
+    }
+
     fn in_memory(&self, most: usize) -> Option<Result<Vec<RecordBatch>>> {
         let (columns, schema) = (
             self.columns.iter().cloned().enumerate().collect_vec(),
@@ -304,8 +310,7 @@ impl Split for FileSplit {
 
     fn cacheable(&self, request: &Request) -> Result<Option<Cacheable>> {
         let footer = self.reading.footers.of(&self.part.source)?;
-        let [start, end] = [self.positions.start, self.positions.end]
-            .map(|own| footer.starts.partition_point(|&start| start < own));
+        let Range { start, end } = self.groups(&footer);
         let positions = footer.starts[start]..footer.starts[end];
         let whole = Self { part: self.part.source.clone().into(), ..self.clone() };
         Ok(Some(Cacheable {
@@ -324,12 +329,18 @@ impl Split for FileSplit {
         }))
     }
 
+    fn row_group(&self, request: &Request) -> Result<Option<RowGroup>> {
+        let footer = self.reading.footers.of(&self.part.source)?;
+        let columns = request.columns.iter().map(|(_, column)| column);
+        let group = self.groups(&footer).exactly_one().ok();
+        group.map(|group| footer.row_group(&self.part.source.handle, group, columns)).transpose()
+    }
+
     fn read(&self, request: &Request, skipped: &dyn Fn(usize)) -> Result<Batches> {
         let footer = self.reading.footers.of(&self.part.source)?;
-        let is_own = |&group: &usize| self.positions.contains(&footer.starts[group]);
         let may_match = prune_groups(&footer, request);
         let (kept, ruled_out): (Vec<_>, Vec<_>) =
-            (0..footer.groups()).filter(is_own).partition(|&group| may_match[group]);
+            self.groups(&footer).partition(|&group| may_match[group]);
         skipped(ruled_out.len());
         let (split, request) = (self.clone(), request.clone());
         let groups = kept.into_iter().map(move |group| split.read_group(&footer, group, &request));
@@ -338,6 +349,11 @@ impl Split for FileSplit {
 }
 
 impl FileSplit {
+    fn groups(&self, footer: &Footer) -> Range<usize> {
+        let first_from = |position| footer.starts.partition_point(|&start| start < position);
+        first_from(self.positions.start)..first_from(self.positions.end)
+    }
+
     fn read_group(&self, footer: &Footer, group: usize, request: &Request) -> Result<Batches> {
         let (start, count, file) =
             (footer.starts[group], footer.group_rows(group), &self.part.source);

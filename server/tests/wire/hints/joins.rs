@@ -271,7 +271,7 @@ async fn only_caches_that_are_partitioned_alike_join_without_a_shuffle() {
         }
     }
     let grouped = "SELECT a.k, count(*) FROM a JOIN b USING (k) GROUP BY a.k";
-    session.check_plan(grouped, &["mode=Partitioned"], EXCHANGES).await;
+    session.check_plan(grouped, &["mode=FinalPartitioned"], EXCHANGES).await;
 }
 
 #[tokio::test]

@@ -145,5 +145,5 @@ async fn the_final_merge_is_parallel_when_the_estimate_is_far_too_low() {
         WHERE id > 0 AND name <> '' GROUP BY name";
     session.check_plan(sql, &["MergeGroupsExec"], &["MergeGroupsExec: partitions=1,"]).await;
     let sql = "SELECT g, count(*) FROM (SELECT /*+ REPARTITION(8) */ unnest(string_to_array(repeat('a,', 100000), ',')) AS g) q GROUP BY g";
-    session.check_plan(sql, &["MergeGroupsExec"], &["MergeGroupsExec: partitions=1,"]).await;
+    session.check_plan(sql, &["mode=FinalPartitioned"], &[]).await;
 }

@@ -41,10 +41,14 @@ pub fn is_within(part: Set, whole: Set) -> bool {
 }
 
 /// The distinct values of a key on two sides together. Without statistics, the key is taken to be
-/// unique in the smallest table that has it.
-pub fn key_count(one: Domain, other: Domain, smallest_table: f64) -> f64 {
-    let own = |domain: Domain| domain.distinct.unwrap_or(smallest_table);
-    own(one).max(own(other)).max(1.0)
+/// unique in the smallest table that has it. Each side is given with its rows.
+pub fn key_count(sides: [(Domain, f64); 2], smallest_table: f64) -> f64 {
+    let [one, other] =
+        sides.map(|(domain, rows)| (domain.distinct.unwrap_or(smallest_table), rows));
+    let ((fewer, _), (more, rows)) = if one.0 < other.0 { (one, other) } else { (other, one) };
+    // Facts use a small part of a table such as a calendar, and a filter asks for that part.
+    let is_within_use = fewer < more / 4.0 && rows <= fewer;
+    if is_within_use { fewer } else { more }.max(1.0)
 }
 
 /// The distinct values of several keys. They are seldom independent, and a table has no more
@@ -68,7 +72,9 @@ impl Graph {
             let Some(pair) = fewest(one.set).zip(fewest(other.set)) else { continue };
             let smallest =
                 class.iter().map(|(_, domain)| domain.table_rows).fold(f64::MAX, f64::min);
-            counts.push(key_count(pair.0.1, pair.1.1, smallest));
+            let with_rows =
+                |&(set, domain): &(Set, Domain)| (domain, self.rows[set.trailing_zeros() as usize]);
+            counts.push(key_count([pair.0, pair.1].map(with_rows), smallest));
             for (origin, (set, domain)) in origins.iter_mut().zip([pair.0, pair.1]) {
                 *origin = (origin.0 | set, origin.1.max(domain.table_rows));
             }

@@ -13,12 +13,13 @@ use super::order::{combination_count, key_count};
 use crate::encoding::integers;
 use crate::error::FromDataFusion;
 use crate::exec::expression::compile;
+use crate::exec::fused::FusedScanExec;
 use crate::exec::join::{self, SharedJoinExec};
 use crate::exec::key_filter::KeyFilter;
 use crate::exec::keys::can_hash;
 use crate::exec::operator::Operator;
 use crate::exec::planner::sources::Domain;
-use crate::exec::planner::{DEFAULT_SELECTIVITY, Planned, Planner};
+use crate::exec::planner::{DEFAULT_SELECTIVITY, Planned, Planner, exchange};
 use crate::plan::build;
 
 /// A planned input, and the names of its columns.
@@ -103,7 +104,8 @@ impl Planner<'_> {
             .map(|pair| (domain(&join.left, &pair.0, left), domain(&join.right, &pair.1, right)))
             .collect_vec();
         let smallest = |(one, other): &(Domain, Domain)| one.table_rows.min(other.table_rows);
-        let counts = domains.iter().map(|pair| key_count(pair.0, pair.1, smallest(pair)));
+        let counts =
+            domains.iter().map(|pair| key_count([(pair.0, left), (pair.1, right)], smallest(pair)));
         let keys = combination_count(counts, domains.iter().map(smallest).fold(1.0, f64::max));
         // The share of the left rows that have a match, if the right's keys fall at random.
         let matched = 1.0 - (-right / keys).exp();
@@ -138,6 +140,10 @@ impl Planner<'_> {
         let residual = condition
             .map(|own| compile_filter(&own, [&build.schema, &probe.schema]))
             .transpose()?;
+        // A scan that is the build side itself keeps its order, in which keys are often sorted.
+        if FusedScanExec::of(&build.planned.plan).is_none() && !keys.is_empty() {
+            exchange::share_work(&build.planned.plan);
+        }
         let inputs = [build.planned.plan, probe.planned.plan];
         let plan = if keys.is_empty() {
             let width = build.schema.fields().len();

@@ -1,28 +1,33 @@
 //! Reads a table's files.
 
+mod chunks;
+mod samples;
+
 use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::{PhysicalExprRef, conjunction};
 use datafusion::physical_plan::metrics::MetricBuilder;
 use firesteel_catalog::Result;
 use itertools::Itertools;
 
-use super::fused::CachedScanExec;
 use super::key_filter::{KeyFilters, filter_batch};
 use super::operator::{Operator, Produced, Run, source_stream};
 use super::{Executor, HashFunction, Layout, Plan};
+use crate::encoding::EncodedTable;
 use crate::storage::{Batches, FilePartition, Request, Scannable};
+pub use chunks::FileChunks;
+pub use samples::Samples;
 
 #[derive(Clone)]
 pub struct FileScanExec {
-    name: String,
+    pub name: String,
     table: Arc<dyn Scannable>,
     partitions: Arc<[FilePartition]>,
-    request: Request,
-    layout: Layout,
+    pub request: Request,
+    pub layout: Layout,
     pub key_filters: KeyFilters,
     executor: Executor,
 }
@@ -50,8 +55,11 @@ impl FileScanExec {
         }
     }
 
-    /// Skips parts of files in which no row can satisfy `predicate`. Other rows still need testing.
-    pub fn pruned_by(&self, predicate: PhysicalExprRef) -> Self {
+    /// Skips parts of files in which no row can pass all `conjuncts`. Other rows still need testing.
+    pub fn pruned_by(&self, conjuncts: impl Iterator<Item = PhysicalExprRef>) -> Self {
+        /// Each makes the test of a part's bounds slower.
+        const MAX_CONJUNCTS: usize = 32;
+        let predicate = conjunction(conjuncts.take(MAX_CONJUNCTS));
         let (request, Executor { context, resources, .. }) =
             (self.request.clone().with_predicate(predicate), &self.executor);
         let partitions =
@@ -63,19 +71,20 @@ impl FileScanExec {
         self.partitions.iter().flatten().map(|split| split.rows()).sum()
     }
 
-    /// The same scan of the storage cache, if that has all of it.
-    pub fn in_storage_cache(&self) -> Result<Option<CachedScanExec>> {
+    pub fn split_count(&self) -> usize {
+        self.partitions.iter().map(Vec::len).sum()
+    }
+
+    pub fn has_row_groups(&self) -> bool {
+        self.table.has_row_groups()
+    }
+
+    /// The rows that it reads, if the storage cache has all of them.
+    pub fn in_storage_cache(&self) -> Result<Option<EncodedTable>> {
         let Executor { resources, uses_storage_cache: true, .. } = &self.executor else {
             return Ok(None);
         };
-        let table = resources.evictor.storage.table(&self.partitions, &self.request, resources)?;
-        let all = (0..self.request.schema.fields().len()).collect_vec();
-        let name = format!("{} (storage cache)", self.name);
-        Ok(table.map(|table| {
-            let mut scan = CachedScanExec::new(&name, table, self.layout.clone(), &all);
-            scan.key_filters = self.key_filters.clone();
-            scan
-        }))
+        resources.evictor.storage.table(&self.partitions, &self.request, resources)
     }
 }
 
@@ -95,7 +104,7 @@ impl Operator for FileScanExec {
     }
 
     fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let splits: usize = self.partitions.iter().map(Vec::len).sum();
+        let splits = self.split_count();
         let columns = self.request.schema.fields().iter().map(|field| field.name());
         write!(
             f,
