@@ -6,6 +6,14 @@ from decimal import Decimal
 from engines import Rows
 
 
+def is_tie(ours: object, theirs: object) -> bool:
+    """DuckDB divides decimals as floats, so it may round a quotient such as 0.575 towards zero."""
+    if not isinstance(ours, Decimal) or not isinstance(theirs, float):
+        return False
+    unit = Decimal(1).scaleb(int(ours.as_tuple().exponent))
+    return unit < 1 and ours - Decimal(str(theirs)) == unit.copy_sign(ours)
+
+
 def same_value(ours: object, theirs: object) -> bool:
     """Peers may have a rounded average where ours is exact."""
     if isinstance(ours, bool) or isinstance(theirs, bool):
@@ -17,7 +25,7 @@ def same_value(ours: object, theirs: object) -> bool:
         last_digit = Decimal(1).scaleb(int(exact.as_tuple().exponent))
         is_cut = last_digit <= Decimal("1e-6") and abs(Decimal(str(ours)) - exact) <= last_digit
         is_inexact = isinstance(theirs, float) or last_digit <= Decimal("1e-6")
-        return is_cut or (is_inexact and math.isclose(ours, exact, rel_tol=1e-11))
+        return is_cut or is_tie(ours, theirs) or (is_inexact and math.isclose(ours, exact, rel_tol=1e-11))
     return str(ours).strip() == str(theirs).strip()
 
 

@@ -7,6 +7,7 @@ use firesteel_catalog::{Base, Error, Result, Type, error};
 use super::aggregate::Modifiers;
 use super::typed::{no_such_function, types_of};
 use super::{Binder, Typed};
+use crate::postgres::aggregate;
 use crate::postgres::coercion::{Coercion, is_implicit, is_number};
 use crate::postgres::function::internal;
 
@@ -50,6 +51,21 @@ impl Binder<'_> {
 
     fn collect_present(&mut self, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
         self.collect(value, &modifiers.also_where(value.expr.clone().is_not_null()))
+    }
+
+    /// The values that are not NULL.
+    fn collect_unordered(&mut self, value: &Typed, modifiers: &Modifiers) -> Result<Typed> {
+        match aggregate::collect(value.ty)
+            .filter(|_| modifiers.over.is_none() && !modifiers.is_distinct)
+        {
+            Some(function) => self.emit(
+                function,
+                vec![value.expr.clone()],
+                value.ty.computed().array(),
+                modifiers,
+            ),
+            None => self.collect_present(value, modifiers),
+        }
     }
 
     /// The distinct values of `value`, which stands for arguments that sort by `keys`.
@@ -181,7 +197,8 @@ impl Binder<'_> {
                     return Err(no_such_function(name, &types[..2]));
                 }
                 self.order_key(Typed::null(value.ty)?)?;
-                let mut inputs = vec![self.collect_present(&value, modifiers)?, descending.clone()];
+                let mut inputs =
+                    vec![self.collect_unordered(&value, modifiers)?, descending.clone()];
                 let mut result = value.ty.computed();
                 for fraction in direct {
                     let ty = if fraction.ty.is_array { Type::FLOAT8.array() } else { Type::FLOAT8 };

@@ -1,5 +1,8 @@
 //! Operators other than comparisons.
 
+use crate::postgres::coercion::exact_digits;
+use crate::postgres::numeric::{Numeric, POWERS_OF_TEN};
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Like, Operator};
 use firesteel_catalog::{Base, Error, Result, Type, bail};
 use itertools::Itertools;
@@ -173,6 +176,12 @@ impl Binder<'_> {
         };
         let types = [left.ty, right.ty];
         let (left, right) = (fitted(left, types[1]), fitted(right, types[0]));
+        let (operator, right) = match exact_inverse(left.ty, &right)
+            .filter(|_| operator == Arithmetic::Divide && left.literal().is_none())
+        {
+            Some(inverse) => (Arithmetic::Multiply, Typed::numeric(inverse)),
+            None => (operator, right),
+        };
         let ([to_left, to_right], result) =
             operator.typing(left.ty, right.ty).ok_or_else(|| no_such_operator("%", &types))?;
         let arguments = vec![
@@ -285,3 +294,22 @@ impl Binder<'_> {
         Ok(Typed::boolean(start_together.or(cross)))
     }
 }
+
+/// One over a constant such as 2 or 100.0, if its product with any value of `dividend` is an exact
+/// decimal. That stays on integer arithmetic, which a quotient does not.
+fn exact_inverse(dividend: Type, divisor: &Typed) -> Option<Numeric> {
+    const MAX_SHIFT: usize = 6;
+    let &ScalarValue::Decimal128(Some(value @ 1..), _, scale) = divisor.literal()? else {
+        return None;
+    };
+    let own = Numeric::new(value, scale.into()).normalized();
+    let shift = (0..=MAX_SHIFT).find(|&shift| POWERS_OF_TEN[shift] % own.coefficient() == 0)?;
+    let inverse =
+        Numeric::new(POWERS_OF_TEN[shift] / own.coefficient(), shift as i32 - own.scale());
+    let digits = i32::from(exact_digits(dividend)?.0) + inverse.digits().max(inverse.scale());
+    ((0..=MAX_SHIFT as i32).contains(&inverse.scale()) && digits <= MAX_INVERTED_DIGITS)
+        .then_some(inverse)
+}
+
+/// A longer product would leave too little room for what is then done with it.
+const MAX_INVERTED_DIGITS: i32 = 24;

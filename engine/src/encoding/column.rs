@@ -70,13 +70,20 @@ impl EncodedColumn {
 
     pub fn nulls_at(&self, rows: Rows) -> Option<NullBuffer> {
         let nulls = self.nulls.as_ref()?;
-        Some(match rows {
+        let own: NullBuffer = match rows {
             Rows::Range { start, end } => nulls.slice(start, end - start),
             Rows::List(list) => {
-                BooleanBuffer::collect_bool(list.len(), |index| nulls.is_valid(list[index].into()))
-                    .into()
+                let (bytes, offset) = (nulls.validity(), nulls.offset());
+                let word = |rows: &[u16]| {
+                    let bit = |row: usize| u64::from(bytes[row / 8] >> (row % 8) & 1);
+                    rows.iter()
+                        .rfold(0, |word, &row| word << 1 | bit(offset + usize::from(row)))
+                        .to_le()
+                };
+                BooleanBuffer::new(list.chunks(64).map(word).collect(), 0, list.len()).into()
             }
-        })
+        };
+        Some(own).filter(|own| own.null_count() > 0)
     }
 
     pub fn decode(&self, rows: Rows, data_type: &DataType) -> Result<ArrayRef> {

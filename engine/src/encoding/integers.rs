@@ -77,10 +77,9 @@ pub fn from_array(array: &dyn Array) -> Option<Vec<i64>> {
 }
 
 pub fn fill_nulls(values: &mut [i64], nulls: &NullBuffer) {
-    let mut last = nulls.valid_indices().next().map_or(0, |first| values[first]);
-    for (value, is_valid) in values.iter_mut().zip(nulls) {
-        last = if is_valid { *value } else { last };
-        *value = last;
+    let first = nulls.valid_indices().next().map_or(0, |first| values[first]);
+    for row in (!nulls.inner()).set_indices() {
+        values[row] = row.checked_sub(1).map_or(first, |before| values[before]);
     }
 }
 

@@ -25,7 +25,7 @@ use itertools::Itertools;
 pub(crate) use packed::with_offsets;
 pub use packed::{Offset, Offsets, Packed};
 pub use rows::Rows;
-pub use statistics::ColumnStatistics;
+pub use statistics::{ColumnStatistics, Spread};
 pub use text::{Sieve, Text};
 
 use crate::exec::BATCH_ROWS;
@@ -174,10 +174,17 @@ impl EncodedTable {
         self.partitions[range].iter().flat_map(numbered).collect()
     }
 
-    /// An estimate of the number of distinct values in a column.
-    pub fn distinct_count(&self, column: usize) -> f64 {
-        ColumnStatistics::distinct_count(
-            self.partitions.iter().map(|own| own.statistics[column].as_ref()),
-        )
+    pub fn spread(&self, column: usize) -> Spread {
+        let statistics = self.partitions.iter().map(|own| own.statistics[column].as_ref());
+        let part = |chunk: &Chunk| {
+            let own = &chunk.columns[column];
+            let bounds = if let Values::Integers(own) = &own.values {
+                Some((own.min, own.max))
+            } else {
+                None
+            };
+            (chunk.rows, own.null_count(), bounds)
+        };
+        Spread::new(Some(ColumnStatistics::distinct_count(statistics)), self.chunks().map(part))
     }
 }

@@ -2,8 +2,37 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 /// Hashes kept for the distinct count, whose error is then about 6%.
 const SKETCH_SIZE: usize = 256;
+
+/// Estimates for a column of a whole table.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spread {
+    pub distinct: Option<f64>,
+    /// How many integers lie from its least to its greatest.
+    pub span: Option<f64>,
+    pub null_share: f64,
+}
+
+impl Spread {
+    /// Each part has its rows, its NULLs, and its bounds if it has integers.
+    pub fn new(
+        distinct: Option<f64>,
+        parts: impl Iterator<Item = (usize, usize, Option<(i64, i64)>)>,
+    ) -> Self {
+        let (mut rows, mut nulls, mut low, mut high) = (0, 0, i64::MAX, i64::MIN);
+        for (own_rows, own_nulls, bounds) in parts {
+            (rows, nulls) = (rows + own_rows, nulls + own_nulls);
+            if let Some(own) = bounds.filter(|_| own_nulls < own_rows) {
+                (low, high) = (low.min(own.0), high.max(own.1));
+            }
+        }
+        let span = (low <= high).then(|| high.abs_diff(low) as f64 + 1.0);
+        Self { distinct, span, null_share: nulls as f64 / rows.max(1) as f64 }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct ColumnStatistics {
@@ -54,15 +83,12 @@ impl ColumnStatistics {
     }
 
     pub fn distinct_count<'a>(parts: impl Iterator<Item = &'a Self>) -> f64 {
-        let mut all = Self::default();
-        for part in parts {
-            let limit = all.largest_kept;
-            part.smallest_hashes.range(..limit).for_each(|&hash| all.observe_hash(hash));
-        }
-        let hashes = all.smallest_hashes;
-        match hashes.iter().nth(SKETCH_SIZE - 1) {
-            Some(&hash) => (SKETCH_SIZE - 1) as f64 * (u64::MAX as f64 / hash as f64),
-            None => hashes.len() as f64,
+        let hashes = parts.map(|part| &part.smallest_hashes).kmerge().dedup();
+        match (1..=SKETCH_SIZE).zip(hashes).last() {
+            Some((SKETCH_SIZE, &hash)) => {
+                (SKETCH_SIZE - 1) as f64 * (u64::MAX as f64 / hash as f64)
+            }
+            last => last.map_or(0.0, |(count, _)| count as f64),
         }
     }
 }

@@ -14,7 +14,7 @@ use firesteel_catalog::Result;
 use multiversion::multiversion;
 use parking_lot::Mutex;
 
-use crate::encoding::{Offset, Packed, Rows, integers, with_offsets};
+use crate::encoding::{Offset, Packed, Rows, Spread, integers, with_offsets};
 
 /// A filter that would pass more than this share of a column's values is not worth its time.
 const MAX_USEFUL_SHARE: f64 = 0.6;
@@ -35,8 +35,8 @@ pub fn scramble(key: i64) -> u64 {
 
 /// The keys that a build side has, and perhaps some more.
 pub struct KeySet {
-    min: i64,
-    max: i64,
+    pub min: i64,
+    pub max: i64,
     /// A bit for each value from `min`, and a last word of zeros. Or else a Bloom filter.
     words: Vec<u64>,
     is_exact: bool,
@@ -87,6 +87,11 @@ impl KeySet {
     fn has_perhaps(&self, key: i64) -> bool {
         let (word, bits) = bloom_bits(key, self.words.len());
         (self.words[word] & bits == bits) & (self.min <= key) & (key <= self.max)
+    }
+
+    /// Whether it has every value from its least to its greatest.
+    pub fn is_range(&self) -> bool {
+        self.is_exact && self.max.abs_diff(self.min) < self.distinct as u64
     }
 
     /// Whether any key from `low` to `high` may be in it.
@@ -154,8 +159,7 @@ pub struct KeyFilters(Arc<Mutex<Vec<Subscription>>>);
 
 struct Subscription {
     column: usize,
-    /// An estimate of the column's distinct values.
-    distinct: Option<f64>,
+    spread: Spread,
     filter: KeyFilter,
 }
 
@@ -163,16 +167,19 @@ struct Subscription {
 pub type KeySets = Vec<(usize, Arc<KeySet>)>;
 
 impl KeyFilters {
-    pub fn add(&self, column: usize, distinct: Option<f64>, filter: KeyFilter) {
-        self.0.lock().push(Subscription { column, distinct, filter });
+    pub fn add(&self, column: usize, spread: Spread, filter: KeyFilter) {
+        self.0.lock().push(Subscription { column, spread, filter });
     }
 
     /// Those that are ready and useful. `place` gives a column's position for the scan.
     pub fn sets(&self, place: impl Fn(usize) -> usize) -> KeySets {
         let mut sets = Vec::new();
-        for Subscription { column, distinct, filter } in self.0.lock().iter() {
+        for Subscription { column, spread, filter } in self.0.lock().iter() {
             let Some(set) = filter.0.lock().clone() else { continue };
-            let share = distinct.map_or(MAX_USEFUL_SHARE, |all| set.distinct as f64 / all);
+            let share = spread
+                .distinct
+                .map_or(MAX_USEFUL_SHARE, |all| (set.distinct as f64 / all).min(1.0));
+            let share = share * (1.0 - spread.null_share);
             sets.extend((share <= MAX_USEFUL_SHARE).then(|| (share, place(*column), set)));
         }
         sets.sort_by(|one, other| one.0.total_cmp(&other.0));

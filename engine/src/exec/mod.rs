@@ -10,6 +10,7 @@
 //! | `join`, `key_filter` | The tuned hash join, and the filters that it sends to scans |
 //! | `bucketed` | The tuned window functions, and final step of an aggregation |
 //! | `keys` | Numbers keys, for both of those |
+//! | `numbered_keys` | Carries group keys through joins as one integer |
 //! | `layout` | How rows are partitioned and ordered |
 //! | `sort` | Sorts the rows that a write takes in |
 //! | `short` | Runs a short statement without any of the above |
@@ -27,6 +28,7 @@ mod keys;
 mod layout;
 mod logical;
 mod memory_scan;
+mod numbered_keys;
 mod numbering;
 mod observe;
 mod operator;
@@ -108,7 +110,7 @@ impl Executor {
 
     /// Reads now what the planner would, to estimate joins on `column`.
     pub fn sample(&self, table: Arc<dyn Scannable>, column: usize) {
-        file_scan::FileScanExec::new("", table, &[column], self.clone()).distinct_count(0);
+        file_scan::FileScanExec::new("", table, &[column], self.clone()).spread(0);
     }
 
     pub fn task_context(&self) -> Arc<TaskContext> {

@@ -49,9 +49,18 @@ fn power_of_ten(exponent: i32) -> Option<i128> {
     POWERS_OF_TEN.get(usize::try_from(exponent).ok()?).copied()
 }
 
+/// The processor divides 64 bits by itself, and several times faster.
+#[inline]
+fn quotient(dividend: i128, divisor: i128) -> i128 {
+    match (u64::try_from(dividend), u64::try_from(divisor)) {
+        (Ok(dividend), Ok(divisor)) => (dividend / divisor).into(),
+        _ => dividend / divisor,
+    }
+}
+
 /// Divides, rounding halves away from zero.
 pub fn divide_rounded(dividend: i128, divisor: i128) -> i128 {
-    let quotient = dividend / divisor;
+    let quotient = quotient(dividend, divisor);
     let remainder = (dividend - quotient * divisor).unsigned_abs();
     let away = if (dividend < 0) == (divisor < 0) { 1 } else { -1 };
     if remainder >= divisor.unsigned_abs() - remainder { quotient + away } else { quotient }
@@ -82,7 +91,10 @@ impl Numeric {
     }
 
     pub fn digits(self) -> i32 {
-        self.coefficient.unsigned_abs().checked_ilog10().map_or(0, |log| log as i32 + 1)
+        // The bits give the digits to within one, without the division that `ilog10` needs.
+        let value = self.coefficient.unsigned_abs();
+        let fewest = (u128::BITS - value.leading_zeros()) * 1233 / 4096;
+        fewest as i32 + i32::from(value >= POWERS_OF_TEN[fewest as usize] as u128)
     }
 
     /// Digits before the point; zero or less for a fraction.
@@ -268,7 +280,9 @@ impl Numeric {
             return (0, 0);
         }
         let weight = (self.magnitude() - 1).div_euclid(4);
-        (weight, self.abs().truncate(-weight * 4).rescaled(-weight * 4).unwrap_or_default())
+        let (value, excess) = (self.coefficient.abs(), self.scale + weight * 4);
+        let unit = POWERS_OF_TEN[excess.unsigned_abs() as usize];
+        (weight, if excess < 0 { value * unit } else { quotient(value, unit) })
     }
 
     /// Divides to the scale that PostgreSQL picks.

@@ -8,7 +8,9 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
+use datafusion::common::ScalarValue;
 use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::utils::Guarantee;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use firesteel_catalog::{Column, Result};
 use foldhash::quality::RandomState;
@@ -169,6 +171,16 @@ impl Request {
     pub fn with_predicate(self, predicate: PhysicalExprRef) -> Self {
         let builder = PruningPredicateBuilder::new().with_file_schema(self.schema.clone());
         Self { pruning: builder.build(predicate), ..self }
+    }
+
+    /// The places of the columns that the predicate ties to a list of values, each with those values.
+    pub(super) fn pinned(&self) -> impl Iterator<Item = (usize, ArrayRef)> {
+        let guarantees = self.pruning.iter().flat_map(|pruning| pruning.literal_guarantees());
+        guarantees.filter(|own| own.guarantee == Guarantee::In).filter_map(|guarantee| {
+            let (place, field) = self.schema.column_with_name(&guarantee.column.name)?;
+            let values = ScalarValue::iter_to_array(guarantee.literals.iter().cloned()).ok()?;
+            (values.data_type() == field.data_type()).then_some((place, values))
+        })
     }
 
     pub(super) fn column(&self, name: &str) -> Option<&Column> {

@@ -96,7 +96,12 @@ fn table(rng: &mut StdRng, count: usize) -> Vec<(&'static str, ArrayRef)> {
                 int(-700_000, 2_000_000).map(|value| Some(value? as i32)),
             )),
         ),
-        ("at", Arc::new(TimestampMicrosecondArray::from_iter(int(-1 << 50, 1 << 55)))),
+        (
+            "at",
+            Arc::new(TimestampMicrosecondArray::from_iter(
+                int(-1 << 40, 1 << 45).map(|value| Some(value? * 1000)),
+            )),
+        ),
         ("flag", Arc::new(BooleanArray::from_iter(int(0, 1).map(|value| Some(value? == 1))))),
     ];
     // Sums of quarters are exact, so the order of addition does not show.
@@ -129,6 +134,7 @@ fn file_properties(rng: &mut StdRng) -> WriterProperties {
         )
         .set_compression(*[Compression::UNCOMPRESSED, Compression::SNAPPY].choose(rng).unwrap())
         .set_write_batch_size(101)
+        .set_bloom_filter_enabled(rng.random_bool(0.5))
         .set_data_page_row_count_limit(*[100, 5000, 100_000].choose(rng).unwrap())
         .set_dictionary_enabled(rng.random_bool(0.8))
         .set_dictionary_page_size_limit(*[2000, 1 << 22].choose(rng).unwrap());
@@ -259,6 +265,9 @@ const GRAMMAR: &Grammar = &[
             "<test>",
             "date_trunc('month', at)",
             "extract(dow FROM day)",
+            "date_trunc('minute', at)",
+            "at::date",
+            "extract(hour FROM at) + extract(dow FROM at)",
         ],
     ),
     (
@@ -342,6 +351,8 @@ const GRAMMAR: &Grammar = &[
             "count(u)",
             "sum(<whole>)",
             "sum(wide)",
+            "max(price)",
+            "min(day)",
         ],
     ),
     (
@@ -367,6 +378,8 @@ const GRAMMAR: &Grammar = &[
             "SELECT n, max(<whole>) OVER w, sum(price) OVER w FROM @ WINDOW w AS (PARTITION BY <column>)",
             "SELECT count(*), sum(i), sum(b.k), count(s) FROM <joined> WHERE <sure>",
             "SELECT <column>, count(*), max(b.k), sum(price) FROM <joined> GROUP BY 1",
+            "SELECT flag, b.k, b.word, upper(b.word), sum(i), max(b.word) FROM @ JOIN (SELECT j AS k, u AS word FROM @ WHERE n < 50) b ON j = b.k WHERE <sure> GROUP BY 1, 2, 3, 4",
+            "SELECT j, percentile_disc(0.3) WITHIN GROUP (ORDER BY <whole> <direction>), median(i) FROM @ WHERE <sure> GROUP BY 1",
             "SELECT count(*), sum(i) FROM @ WHERE <sure> AND <has> (SELECT 1 FROM <keyed> b WHERE <whole> = b.k <also>)",
             "SELECT k FROM <keyed> b WHERE <has> (SELECT 1 FROM @ WHERE <whole> = b.k <also>)",
             "SELECT <key>, <aggregate>, <aggregate> FROM (SELECT * FROM @ UNION ALL SELECT * FROM @ WHERE <sure>) twice GROUP BY 1",

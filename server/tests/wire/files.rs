@@ -121,6 +121,27 @@ async fn a_limit_or_a_filter_spares_most_of_a_scan() {
 }
 
 #[tokio::test]
+async fn bloom_filters_skip_row_groups_that_bounds_cannot() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    let scattered = (0..4000).map(|n| n % 1000 * 4 + n / 1000);
+    let columns: Vec<(_, ArrayRef)> = vec![
+        ("n", Arc::new(Int32Array::from_iter_values(scattered.clone()))),
+        ("s", Arc::new(StringArray::from_iter_values(scattered.map(|n| n.to_string())))),
+    ];
+    let properties = WriterProperties::builder()
+        .set_max_row_group_row_count(Some(1000))
+        .set_bloom_filter_fpp(1e-6);
+    write_parquet_with(&server.path("t.parquet"), properties.build(), columns);
+    value(&client, "SET firesteel.storage_cache = off").await;
+    for (test, skipped, found) in [("n = 2001", 3, "2001"), ("s IN ('500', '501')", 2, "1001")] {
+        let sql = format!("SELECT n FROM read_parquet('t.parquet') WHERE {test}");
+        assert_eq!(counter(&client, &sql, "FileScanExec", "row_groups_skipped").await, skipped);
+        assert_eq!(value(&client, &format!("SELECT sum(n) FROM ({sql}) q")).await, found);
+    }
+}
+
+#[tokio::test]
 async fn a_missing_or_damaged_file_is_named() {
     let server = Server::start(&[]);
     let client = server.connect().await;

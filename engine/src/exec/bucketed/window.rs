@@ -1,11 +1,14 @@
 //! The commonest window functions, computed for all partitions of a bucket at once.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, UInt64Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, UInt64Array, make_comparator,
+};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{cast, take, take_arrays};
+use arrow::compute::{SortOptions, cast, take, take_arrays};
 use arrow::datatypes::{DataType, Decimal128Type, Field, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{EmitTo, WindowFrame, WindowFrameBound, WindowFrameUnits};
@@ -44,6 +47,8 @@ enum Task {
     Last([Edge; 2]),
     Count([Edge; 2]),
     Sum([Edge; 2]),
+    /// Of a frame that starts with its partition. A better value has this order beside another.
+    Extreme(Edge, Ordering),
 }
 
 pub struct Function {
@@ -89,6 +94,13 @@ impl Function {
             }
             ("count", ..) if arguments.len() == 1 => Task::Count(frame?),
             ("sum", _, DataType::Int64 | DataType::Decimal128(..)) => Task::Sum(frame?),
+            ("min" | "max", Some([Edge::Partition, end]), own)
+                if own.is_primitive()
+                    && !own.is_floating()
+                    && !matches!(own, DataType::Interval(_)) =>
+            {
+                Task::Extreme(end, if name == "max" { Ordering::Greater } else { Ordering::Less })
+            }
             _ => return None,
         };
         Some(Self { task, arguments })
@@ -127,6 +139,9 @@ impl Function {
             }
             Task::Count(edges) => {
                 Ok(Arc::new(Int64Array::from(counts(&arguments[0], &frames(sorted, edges)))))
+            }
+            Task::Extreme(end, better) => {
+                extremes(&arguments[0], &frames(sorted, [Edge::Partition, end]), better)
             }
             Task::Sum(edges) => sums(&arguments[0], &frames(sorted, edges), field.data_type()),
         }
@@ -182,6 +197,23 @@ fn counts(values: &ArrayRef, frames: &[Range<usize>]) -> Vec<i64> {
         .enumerate()
         .for_each(|(row, is_valid)| before[row + 1] = before[row] + i64::from(is_valid));
     frames.iter().map(|frame| before[frame.end] - before[frame.start]).collect()
+}
+
+/// The frames of one partition have one start.
+fn extremes(values: &ArrayRef, frames: &[Range<usize>], better: Ordering) -> Result<ArrayRef> {
+    let compare = make_comparator(values, values, SortOptions::default())?;
+    let (mut seen, mut best) = (0..0, None);
+    let slide = |frame: &Range<usize>| {
+        if frame.start != seen.start {
+            (seen, best) = (frame.start..frame.start, None);
+        }
+        for row in (seen.end..frame.end).filter(|&row| values.is_valid(row)) {
+            best = best.filter(|&known| compare(row, known) != better).or(Some(row));
+        }
+        seen.end = frame.end;
+        best.map(|row| row as u32)
+    };
+    Ok(take(values, &frames.iter().map(slide).collect::<UInt32Array>(), None)?)
 }
 
 /// Neither end of a frame moves back, so each value is added and taken away once.

@@ -82,9 +82,12 @@ impl FileChunks {
         let FileScanExec { request, executor, .. } = &self.scan;
         let Executor { resources, uses_storage_cache, .. } = executor;
         if let Some(group) = split.cacheable(request)? {
-            if group.is_ruled_out {
+            let skip = || {
                 self.skipped.add(1);
-                return Ok(Open::nothing());
+                Open::nothing()
+            };
+            if group.is_ruled_out {
+                return Ok(skip());
             }
             if *uses_storage_cache
                 && let Some(kept) = resources.evictor.storage.partition(&group, request, resources)
@@ -93,7 +96,11 @@ impl FileChunks {
                 return Ok(Open::Whole(Box::new(chunks)));
             }
             if let Some(reader) = ChunkReader::open(&group, request)? {
-                return Ok(Open::Pages(Box::new(reader)));
+                return Ok(if reader.is_ruled_out(request) {
+                    skip()
+                } else {
+                    Open::Pages(Box::new(reader))
+                });
             }
         }
         let batches = split.read(request, &|count| self.skipped.add(count))?;

@@ -12,7 +12,7 @@ use foldhash::quality::FixedState;
 use itertools::Itertools;
 
 use super::FileScanExec;
-use crate::encoding::{ColumnStatistics, compact, integers};
+use crate::encoding::{ColumnStatistics, Spread, compact, integers};
 use crate::error::FromDataFusion;
 use crate::exec::{BATCH_ROWS, bounds};
 use crate::storage::Cacheable;
@@ -29,12 +29,7 @@ struct Sample {
     values: ArrayRef,
     statistics: ColumnStatistics,
     rows_read: usize,
-}
-
-impl Sample {
-    fn bounds(&self) -> Option<(i64, i64)> {
-        integers::from_array(&self.values).map(|values| bounds(&values))
-    }
+    bounds: Option<(i64, i64)>,
 }
 
 pub struct Samples(moka::sync::Cache<(u64, u64), Arc<Sample>>);
@@ -87,7 +82,8 @@ impl FileScanExec {
             rows_read += values.len();
         }
         let values = compact(&concat(&parts.iter().map(AsRef::as_ref).collect_vec())?)?;
-        Ok(Sample { values, statistics, rows_read })
+        let bounds = integers::from_array(&values).map(|values| bounds(&values));
+        Ok(Sample { values, statistics, rows_read, bounds })
     }
 
     /// Estimates the rows that pass a filter of some `columns`, given the `share` of a sample that does.
@@ -123,29 +119,29 @@ impl FileScanExec {
         (!shares.is_empty()).then_some(rows)
     }
 
-    /// An estimate of the number of distinct values in a column, if the samples can tell.
-    pub fn distinct_count(&self, column: usize) -> Option<f64> {
-        let samples: Vec<_> = self
-            .candidates(2)
-            .iter()
-            .map(|group| self.sample(group, column))
-            .collect::<Option<_>>()?;
-        let count = |parts: &[Arc<Sample>]| {
-            ColumnStatistics::distinct_count(parts.iter().map(|own| &own.statistics))
-        };
-        let (seen, read) =
-            (count(&samples), samples.iter().map(|own| own.rows_read).sum::<usize>());
-        let scale = self.rows() as f64 / read as f64;
-        let [one, other] = &samples[..] else { return (scale <= 1.0).then_some(seen) };
-        let (first, second) = (count(&samples[..1]), count(&samples[1..]));
-        let shared = first + second - seen;
-        let are_apart =
-            one.bounds().zip(other.bounds()).is_some_and(|(a, b)| a.1 <= b.0 || b.1 <= a.0);
-        // The fewer values there are, the more of them two random samples share.
-        let estimate =
-            (shared > first.min(second) / 4.0).then(|| (first * second / shared).max(seen));
-        estimate
-            .or((are_apart || scale < 2.0).then_some(seen * scale))
-            .map(|own| own.min(seen * scale.max(1.0)))
+    pub fn spread(&self, column: usize) -> Spread {
+        let samples =
+            self.candidates(2).iter().filter_map(|group| self.sample(group, column)).collect_vec();
+        let parts =
+            samples.iter().map(|own| (own.values.len(), own.values.null_count(), own.bounds));
+        Spread::new(distinct_count(&samples, self.rows()), parts)
     }
+}
+
+/// For a table of `rows`, if the samples can tell.
+fn distinct_count(samples: &[Arc<Sample>], rows: u64) -> Option<f64> {
+    let count = |parts: &[Arc<Sample>]| {
+        ColumnStatistics::distinct_count(parts.iter().map(|own| &own.statistics))
+    };
+    let (seen, read) = (count(samples), samples.iter().map(|own| own.rows_read).sum::<usize>());
+    let scale = rows as f64 / read as f64;
+    let [one, other] = samples else { return (scale <= 1.0).then_some(seen) };
+    let (first, second) = (count(&samples[..1]), count(&samples[1..]));
+    let shared = first + second - seen;
+    let are_apart = one.bounds.zip(other.bounds).is_some_and(|(a, b)| a.1 <= b.0 || b.1 <= a.0);
+    // The fewer values there are, the more of them two random samples share.
+    let estimate = (shared > first.min(second) / 4.0).then(|| (first * second / shared).max(seen));
+    estimate
+        .or((are_apart || scale < 2.0).then_some(seen * scale))
+        .map(|own| own.min(seen * scale.max(1.0)))
 }

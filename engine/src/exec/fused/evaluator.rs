@@ -195,7 +195,11 @@ impl Evaluator {
             }
             _ => match (self.lookups.get(&formulas, id, chunk), &formulas[id].columns[..]) {
                 (Some(lookup), &[column]) if let Some(packed) = chunk.columns[column].packed() => {
-                    let mut entries = packed.map(rows, |key| key.abs_diff(lookup.first) as u32);
+                    let entry = |key: i64| key.abs_diff(lookup.first) as u32;
+                    let mut entries = match formulas[id].granule {
+                        1 => packed.map(rows, entry),
+                        granule => packed.map(rows, |key| entry(key / granule)),
+                    };
                     for (entry, is_present) in entries
                         .iter_mut()
                         .zip(chunk.columns[column].nulls_at(rows).iter().flatten())

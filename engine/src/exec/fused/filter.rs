@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::logical_expr::Operator;
 use firesteel_catalog::Result;
 
@@ -96,6 +96,15 @@ impl Filter {
             program.instructions.iter().any(|own| matches!(own, Instruction::Evaluate(_)))
         };
         tests.programs.sort_by_key(reads_text);
+        for (column, set) in &self.key_sets {
+            let Values::Integers(own) = &chunk.columns[*column].values else { continue };
+            let (low, high, span) =
+                (set.min.max(own.min), set.max.min(own.max), own.max.abs_diff(own.min));
+            // A test of a range takes a fraction of the time of one in the set.
+            if high.abs_diff(low) < if set.is_range() { span } else { span / 4 * 3 } {
+                bounded.push((*column, low, high));
+            }
+        }
         for (column, low, high) in bounded {
             let min = chunk.columns[column].packed()?.min;
             tests.ranges.push(Range {
@@ -125,12 +134,23 @@ impl Filter {
             else {
                 continue;
             };
-            count = Some(self.refine(count, chunk, |rows, out| Ok(set.select(values, rows, out)))?);
-            if let Some(nulls) = nulls {
+            let keep_present = |this: &mut Self, count| {
+                let keep = |nulls: &NullBuffer| {
+                    this.refine(count, chunk, |rows, out| Ok(keep_set(nulls.inner(), rows, out)))
+                };
+                nulls.as_ref().map(keep).transpose().map(|own| own.or(count))
+            };
+            let is_mostly_null =
+                nulls.as_ref().is_some_and(|own| own.null_count() > chunk.rows / 2);
+            if is_mostly_null {
+                count = keep_present(self, count)?;
+            }
+            if !set.is_range() {
                 count =
-                    Some(self.refine(count, chunk, |rows, out| {
-                        Ok(keep_set(nulls.inner(), rows, out))
-                    })?);
+                    Some(self.refine(count, chunk, |rows, out| Ok(set.select(values, rows, out)))?);
+            }
+            if !is_mostly_null {
+                count = keep_present(self, count)?;
             }
         }
         if let Some(live) = &chunk.live {
@@ -210,10 +230,16 @@ impl Filter {
 
 /// Copies the rows whose bits are set, and gives their number.
 fn keep_set(bits: &BooleanBuffer, rows: Rows, out: &mut [u16]) -> usize {
-    (0..rows.len()).map(|index| rows.get(index)).fold(0, |count, row| {
-        out[count] = row as u16;
-        count + usize::from(bits.value(row))
-    })
+    match rows {
+        Rows::Range { start, end } => {
+            let own = bits.slice(start, end - start);
+            own.set_indices().zip(out).map(|(index, out)| *out = (start + index) as u16).count()
+        }
+        Rows::List(list) => list.iter().fold(0, |count, &row| {
+            out[count] = row;
+            count + usize::from(bits.value(row.into()))
+        }),
+    }
 }
 
 fn refine_by_arrow(

@@ -20,8 +20,9 @@ use crate::encoding::Sieve;
 use crate::error::FromDataFusion;
 use crate::exec::logical::LogicalExpr;
 use crate::postgres::coercion::exact_digits;
+use crate::postgres::datetime::MICROS_PER_DAY;
 use crate::postgres::function::arithmetic::Arithmetic;
-use crate::postgres::function::{ScalarCall, internal};
+use crate::postgres::function::{ScalarCall, date_fields, internal};
 use crate::postgres::numeric::POWERS_OF_TEN;
 
 /// A longer IN list is faster as a set than as comparisons.
@@ -74,6 +75,8 @@ pub struct Formula {
     /// The table's columns that it reads, ascending.
     pub columns: Vec<usize>,
     pub is_volatile: bool,
+    /// Its value is the same for all timestamps with one quotient by this.
+    pub granule: i64,
     pub sieved: Option<Sieved>,
     expr: PhysicalExprRef,
     /// The expression over just `columns`, and their schema.
@@ -129,6 +132,7 @@ impl Formulas {
             columns,
             is_volatile,
             sieved: sieved(expr),
+            granule: granule(expr).unwrap_or(1),
             expr: expr.clone(),
             narrowed: OnceLock::new(),
         });
@@ -246,6 +250,25 @@ impl Formulas {
         let batch = RecordBatch::try_new_with_options(schema.clone(), inputs, &options)?;
         expr.evaluate(&batch).and_then(|value| value.into_array(rows)).sql()
     }
+}
+
+/// Gives nothing for an expression that reads no column.
+#[recursive::recursive]
+fn granule(expr: &PhysicalExprRef) -> Option<i64> {
+    let of_call = || {
+        let own = expr.downcast_ref::<ScalarFunctionExpr>()?;
+        let call = ScalarCall::of(own.fun())
+            .filter(|call| call.types.last().is_some_and(|ty| ty.is(Base::Timestamp)))?;
+        own.args().last()?.downcast_ref::<Column>()?;
+        match (own.name(), own.args()) {
+            ("date_trunc" | "date_part" | "extract", [name, _]) => {
+                date_fields::granule(name.downcast_ref::<Literal>()?.value().try_as_str()??)
+            }
+            _ => (call.is(&internal::CAST) && call.result.is(Base::Date)).then_some(MICROS_PER_DAY),
+        }
+    };
+    let own = of_call().or(expr.is::<Column>().then_some(1));
+    own.or_else(|| expr.children().into_iter().filter_map(granule).min())
 }
 
 /// Recognises LIKE, ILIKE and equality between a column and constant text.

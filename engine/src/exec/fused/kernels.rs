@@ -4,6 +4,7 @@
 use multiversion::multiversion;
 
 use crate::encoding::{Offset, Rows};
+use crate::postgres::datetime::{MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE};
 
 macro_rules! kernels {
     ($($(#[$attribute:meta])* $visibility:vis fn $name:ident $([$($generics:tt)*])? ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {$(
@@ -97,7 +98,17 @@ kernels! {
     pub fn load_bits(bits: &[u8], rows: Rows, out: &mut [i64]) {
         let bit = |row: usize| i64::from(bits[row / 8] >> (row % 8) & 1);
         match rows {
-            Rows::Range { start, .. } => out.iter_mut().zip(start..).for_each(|(out, row)| *out = bit(row)),
+            Rows::Range { start, .. } => {
+                let (head, rest) = out.split_at_mut((start.next_multiple_of(8) - start).min(out.len()));
+                let ((bytes, tail), first) = (rest.as_chunks_mut::<8>(), start + head.len());
+                for (out, &byte) in bytes.iter_mut().zip(&bits[first / 8..]) {
+                    for (place, out) in out.iter_mut().enumerate() {
+                        *out = (u64::from(byte) >> place & 1) as i64;
+                    }
+                }
+                let ends = head.iter_mut().zip(start..).chain(tail.iter_mut().zip(first + bytes.len() * 8..));
+                ends.for_each(|(out, row)| *out = bit(row));
+            }
             Rows::List(list) => out.iter_mut().zip(list).for_each(|(out, &row)| *out = bit(row.into())),
         }
     }
@@ -120,6 +131,10 @@ kernels! {
         let inverse = u128::from(u64::MAX / divisor as u64 + 1);
         match is_narrow {
             true => zip(values, values, out, |value, _| ((value as u64 as u128 * inverse) >> 64) as i64),
+            // The compiler multiplies by the inverse of a constant.
+            false if divisor == MICROS_PER_MINUTE => zip(values, values, out, |value, _| value / MICROS_PER_MINUTE),
+            false if divisor == MICROS_PER_HOUR => zip(values, values, out, |value, _| value / MICROS_PER_HOUR),
+            false if divisor == MICROS_PER_DAY => zip(values, values, out, |value, _| value / MICROS_PER_DAY),
             false => zip(values, values, out, |value, _| value / divisor),
         }
     }
@@ -135,7 +150,22 @@ kernels! {
     }
 
     pub fn bounds(values: &[i64]) -> (i64, i64) {
-        values.iter().fold((i64::MAX, i64::MIN), |(low, high), &value| (low.min(value), high.max(value)))
+        // With a closure, the loop would be compiled apart, and for the baseline.
+        let (mut lows, mut highs) = ([i64::MAX; 16], [i64::MIN; 16]);
+        let (blocks, rest) = values.as_chunks::<16>();
+        for block in blocks {
+            for lane in 0..16 {
+                (lows[lane], highs[lane]) = (lows[lane].min(block[lane]), highs[lane].max(block[lane]));
+            }
+        }
+        let (mut low, mut high) = (i64::MAX, i64::MIN);
+        for lane in 0..16 {
+            (low, high) = (low.min(lows[lane]), high.max(highs[lane]));
+        }
+        for &value in rest {
+            (low, high) = (low.min(value), high.max(value));
+        }
+        (low, high)
     }
 
     pub fn sum(values: &[i64]) -> i64 {

@@ -14,7 +14,8 @@ use crate::encoding::{Chunk, Values};
 /// The widest range of integers, such as 44 years of days, that is tabulated.
 const MAX_RANGE: u64 = 1 << 14;
 
-/// A formula's value for each code or integer from `first` on, and then for NULL.
+/// A formula's value for each code or integer from `first` on, and then for NULL. Timestamps
+/// are first divided by the formula's granule.
 pub struct Lookup {
     pub first: i64,
     pub results: ArrayRef,
@@ -63,7 +64,7 @@ impl Lookups {
         chunk: &Chunk,
     ) -> Option<Arc<Lookup>> {
         let [column] = formulas[id].columns[..] else { return None };
-        let known = self.0.get(&id);
+        let (known, granule) = (self.0.get(&id), formulas[id].granule);
         let domain = match (&chunk.columns[column].values, known) {
             _ if formulas[id].is_volatile => return None,
             (Values::Dictionary { entries, .. }, Some((Domain::Dictionary(known), lookup)))
@@ -72,23 +73,29 @@ impl Lookups {
                 return lookup.clone();
             }
             (Values::Dictionary { entries, .. }, _) => Domain::Dictionary(entries.clone()),
-            (Values::Integers(packed), _) if packed.max == i64::MAX => return None,
-            (Values::Integers(packed), Some(&(Domain::Range(low, high), ref lookup))) => {
-                let (wider_low, wider_high) = (low.min(packed.min), high.max(packed.max));
-                if (wider_low, wider_high) == (low, high) {
-                    return lookup.clone();
-                }
-                // Ranges that overlap are joined, so that shuffled data settles on one table.
-                let overlaps = packed.min <= high
-                    && low <= packed.max
-                    && wider_high.abs_diff(wider_low) < MAX_RANGE;
-                if overlaps {
-                    Domain::Range(wider_low, wider_high)
-                } else {
-                    Domain::Range(packed.min, packed.max)
+            (Values::Integers(packed), _)
+                if packed.max == i64::MAX || granule > 1 && packed.min < 0 =>
+            {
+                return None;
+            }
+            (Values::Integers(packed), known) => {
+                let (min, max) = (packed.min / granule, packed.max / granule);
+                match known {
+                    Some(&(Domain::Range(low, high), ref lookup)) if low <= min && max <= high => {
+                        return lookup.clone();
+                    }
+                    // Ranges that overlap are joined, so that shuffled data settles on one table.
+                    Some(&(Domain::Range(low, high), _))
+                        if granule == 1
+                            && min <= high
+                            && low <= max
+                            && high.max(max).abs_diff(low.min(min)) < MAX_RANGE =>
+                    {
+                        Domain::Range(low.min(min), high.max(max))
+                    }
+                    _ => Domain::Range(min, max),
                 }
             }
-            (Values::Integers(packed), _) => Domain::Range(packed.min, packed.max),
             _ => return None,
         };
         let data_type = formulas.schema.field(column).data_type();
@@ -97,7 +104,7 @@ impl Lookups {
             &Domain::Range(low, high) if high.abs_diff(low) < MAX_RANGE.min(chunk.rows as u64) => (
                 low,
                 integers::to_array(
-                    Source::Slice(&(low..=high).collect::<Vec<_>>()),
+                    Source::Slice(&(low..=high).map(|key| key * granule).collect::<Vec<_>>()),
                     data_type,
                     None,
                 )

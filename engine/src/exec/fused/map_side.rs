@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 
@@ -61,16 +61,21 @@ impl Recipe {
         inline: impl Fn(&PhysicalExprRef) -> Option<PhysicalExprRef>,
         may_be_null: impl Fn(&PhysicalExprRef) -> bool,
     ) -> Option<Self> {
-        let mut add = |expr| formulas.add(&inline(expr)?).ok();
         let (schema, mut keys, mut aggregates) = (partial.schema(), Vec::new(), Vec::new());
         for ((expr, _), field) in partial.group_expr().expr().iter().zip(schema.fields()) {
-            let (id, dictionary) =
-                (add(expr)?, keys.iter().filter(|key| matches!(key, Key::Interned { .. })).count());
-            keys.push(match integers::always_fits(field.data_type()) {
+            let (id, dictionary) = (
+                formulas.add(&inline(expr)?).ok()?,
+                keys.iter().filter(|key| matches!(key, Key::Interned { .. })).count(),
+            );
+            // Times that are truncated lie too far apart for slots, but their numbers do not.
+            let is_sparse =
+                formulas[id].granule > 1 && matches!(field.data_type(), DataType::Timestamp(..));
+            keys.push(match integers::always_fits(field.data_type()) && !is_sparse {
                 true => Key::Integer { id, is_nullable: may_be_null(expr) },
                 false => Key::Interned { id, dictionary },
             });
         }
+        let mut add = |expr| formulas.add(&inline(expr)?).ok();
         let arguments =
             partial.aggr_expr().iter().map(|function| function.expressions()).collect_vec();
         for ((function, arguments), filter) in

@@ -16,7 +16,7 @@ use super::evaluator::Evaluator;
 use super::filter::Filter;
 use super::formula::Formulas;
 use super::top::Top;
-use crate::encoding::{Chunk, EncodedTable, Partition, Rows};
+use crate::encoding::{Chunk, EncodedTable, Partition, Rows, Spread};
 use crate::exec::file_scan::{FileChunks, FileScanExec};
 use crate::exec::operator::Operator;
 
@@ -63,10 +63,10 @@ impl Source {
         }
     }
 
-    pub fn distinct_count(&self, column: usize) -> Option<f64> {
+    pub fn spread(&self, column: usize) -> Spread {
         match self {
-            Self::Held(table) => Some(table.distinct_count(column)),
-            Self::Files(files) => files.distinct_count(column),
+            Self::Held(table) => table.spread(column),
+            Self::Files(files) => files.spread(column),
         }
     }
 

@@ -265,7 +265,9 @@ impl Specializer<'_> {
 
     /// Reads one of the tables of `lookup`, which belongs to the formula `id`.
     pub fn look_up(&mut self, id: FormulaId, lookup: &Lookup, table: &Table) -> Option<Register> {
-        let input = self.load(*self.formulas[id].columns.first()?)?;
+        let mut input = self.load(*self.formulas[id].columns.first()?)?;
+        let granule = self.program.constant(self.formulas[id].granule);
+        input.value = self.program.divide(input.value, granule).unwrap_or(input.value);
         let entry = |key: i64| key.abs_diff(lookup.first) as usize;
         let (mut low, mut high) =
             kernels::bounds(&table.0[entry(input.value.low)..=entry(input.value.high)]);

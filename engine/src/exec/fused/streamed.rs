@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::metrics::MetricBuilder;
@@ -29,12 +30,16 @@ pub struct MapSideAggregateExec {
 
 impl MapSideAggregateExec {
     pub fn replacing(partial: &AggregateExec, rows: f64) -> Option<Self> {
-        let formulas = Formulas::new(partial.input().schema());
+        let schema = partial.input().schema();
+        let formulas = Formulas::new(schema.clone());
         let recipe = Recipe::new(
             partial,
             formulas,
             |expr| (!is_volatile(expr)).then(|| expr.clone()),
-            |_| true,
+            |expr| {
+                expr.downcast_ref::<Column>()
+                    .is_none_or(|own| schema.field(own.index()).is_nullable())
+            },
         )?;
         let layout = Layout {
             keys: Layout::of(&(Arc::new(partial.clone()) as Plan)).keys,

@@ -4,12 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use arrow::array::{
-    Array, ArrayData, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_empty_array,
-};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::kernels::cmp::not_distinct;
-use arrow::compute::{concat, take};
+use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch, new_empty_array};
+use arrow::compute::concat;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -26,7 +22,7 @@ use crate::error::{FromDataFusion, joined};
 use crate::exec::Plan;
 use crate::exec::expression::evaluate_all;
 use crate::exec::key_filter::KeySet;
-use crate::exec::keys::{Coding, Index, MISSING, as_integers, rows_by_number};
+use crate::exec::keys::{Coding, Index, MISSING, as_integers, rows_by_number, same_keys};
 use crate::exec::operator::Operator;
 use crate::storage::managed::logical_size;
 
@@ -220,24 +216,6 @@ fn drop_missing(rows: &mut Vec<u32>, numbers: &mut Vec<u32>) {
     }
     rows.truncate(count);
     numbers.truncate(count);
-}
-
-fn same_keys(
-    left: &[ArrayRef],
-    left_rows: &[u32],
-    right: &[ArrayRef],
-    right_rows: &[u32],
-) -> Result<BooleanBuffer> {
-    let [left_rows, right_rows] =
-        [left_rows, right_rows].map(|rows| UInt32Array::from(rows.to_vec()));
-    left.iter().zip(right).try_fold(
-        BooleanBuffer::new_set(left_rows.len()),
-        |all, (left, right)| {
-            let same: BooleanArray =
-                not_distinct(&take(left, &left_rows, None)?, &take(right, &right_rows, None)?)?;
-            Ok(&all & same.values())
-        },
-    )
 }
 
 fn group(

@@ -1,7 +1,9 @@
 //! A row's keys as one integer.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow::compute::kernels::cmp::not_distinct;
+use arrow::compute::take;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use firesteel_catalog::{Error, Result};
@@ -31,7 +33,8 @@ pub enum Coding {
     /// The one key itself.
     Integer,
     /// Each key's place in its least value and span, side by side. Keys outside these give -1.
-    Packed(Vec<(i64, u64)>),
+    /// With `has_nulls`, NULL has the place after the last.
+    Packed { ranges: Vec<(i64, u64)>, has_nulls: bool },
     /// A hash with this seed, so that a match must be confirmed.
     Hashed(u64),
 }
@@ -39,12 +42,11 @@ pub enum Coding {
 impl Coding {
     /// The best for a build side with these keys.
     pub fn choose(keys: &[ArrayRef], nulls_are_equal: bool) -> Result<Self> {
-        let is_integer = |own: &ArrayRef| {
-            integers::always_fits(own.data_type()) && !(nulls_are_equal && own.null_count() > 0)
-        };
+        let is_integer = |own: &ArrayRef| integers::always_fits(own.data_type());
+        let has_nulls = nulls_are_equal && keys.iter().any(|own| own.null_count() > 0);
         match keys {
             _ if !keys.iter().all(is_integer) => return Ok(Self::Hashed(rand::random())),
-            [_] => return Ok(Self::Integer),
+            [_] if !has_nulls => return Ok(Self::Integer),
             _ => {}
         }
         let range = |own: &ArrayRef| {
@@ -54,9 +56,13 @@ impl Coding {
         };
         let ranges: Vec<(i64, u64)> = keys.iter().map(range).try_collect()?;
         let size = ranges.iter().try_fold(1i64, |size, &(_, span)| {
-            size.checked_mul(i64::try_from(span).ok()?.checked_add(1)?)
+            size.checked_mul(i64::try_from(span).ok()?.checked_add(1 + i64::from(has_nulls))?)
         });
-        Ok(if size.is_some() { Self::Packed(ranges) } else { Self::Hashed(rand::random()) })
+        Ok(if size.is_some() {
+            Self::Packed { ranges, has_nulls }
+        } else {
+            Self::Hashed(rand::random())
+        })
     }
 
     /// Also gives the rows that can match at all, unless all can.
@@ -68,14 +74,27 @@ impl Coding {
         let rows = keys.first().map_or(0, |own| own.len());
         let codes = match self {
             Self::Integer => as_integers(&keys[0])?,
-            Self::Packed(ranges) => {
+            &Self::Packed { ref ranges, has_nulls } => {
                 let mut codes = vec![0i64; rows];
                 for (key, &(min, span)) in keys.iter().zip(ranges) {
+                    let places = span as i64 + 1 + i64::from(has_nulls);
+                    let absent = key.nulls().filter(|_| has_nulls).map(|nulls| !nulls.inner());
+                    let of_nulls = absent
+                        .iter()
+                        .flat_map(|own| own.set_indices())
+                        .map(|row| {
+                            (
+                                row,
+                                if codes[row] < 0 { -1 } else { codes[row] * places + places - 1 },
+                            )
+                        })
+                        .collect_vec();
                     for (code, value) in codes.iter_mut().zip(&as_integers(key)?) {
                         let offset = value.wrapping_sub(min);
                         let is_outside = (*code < 0) | (offset as u64 > span);
-                        *code = if is_outside { -1 } else { *code * (span as i64 + 1) + offset };
+                        *code = if is_outside { -1 } else { *code * places + offset };
                     }
+                    of_nulls.into_iter().for_each(|(row, code)| codes[row] = code);
                 }
                 codes.into()
             }
@@ -92,11 +111,31 @@ impl Coding {
                 codes.into()
             }
         };
-        let has_null_keys = nulls_are_equal && matches!(self, Self::Hashed(_));
+        let has_null_keys = nulls_are_equal
+            && matches!(self, Self::Hashed(_) | Self::Packed { has_nulls: true, .. });
         let nulls = keys
             .iter()
             .filter(|_| !has_null_keys)
             .fold(None, |all, own| NullBuffer::union(all.as_ref(), own.nulls()));
         Ok((codes, nulls.filter(|nulls| nulls.null_count() > 0)))
     }
+}
+
+/// Whether each pair of rows has equal keys, which their hashes do not prove.
+pub fn same_keys(
+    left: &[ArrayRef],
+    left_rows: &[u32],
+    right: &[ArrayRef],
+    right_rows: &[u32],
+) -> Result<BooleanBuffer> {
+    let [left_rows, right_rows] =
+        [left_rows, right_rows].map(|rows| UInt32Array::from(rows.to_vec()));
+    left.iter().zip(right).try_fold(
+        BooleanBuffer::new_set(left_rows.len()),
+        |all, (left, right)| {
+            let same: BooleanArray =
+                not_distinct(&take(left, &left_rows, None)?, &take(right, &right_rows, None)?)?;
+            Ok(&all & same.values())
+        },
+    )
 }

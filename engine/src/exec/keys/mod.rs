@@ -10,6 +10,6 @@ mod coding;
 mod groups;
 mod index;
 
-pub use coding::{Coding, as_integers, can_hash};
+pub use coding::{Coding, as_integers, can_hash, same_keys};
 pub use groups::number_groups;
 pub use index::{Index, MISSING, rows_by_number};

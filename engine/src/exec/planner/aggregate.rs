@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Aggregate, Expr};
 
@@ -13,12 +13,14 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use firesteel_catalog::{Error, Result};
 use itertools::Itertools;
 
+use super::join::Grouped;
 use super::{MIN_TUNED_ROWS, Planned, Planner, exchange};
 use crate::error::FromDataFusion;
 use crate::exec::Plan;
 use crate::exec::bucketed::{BucketedExec, MergeGroups};
 use crate::exec::expression::{compile, compile_all, compile_order};
 use crate::exec::fused::{FusedAggregateExec, MapSideAggregateExec};
+use crate::exec::numbered_keys::RecallKeysExec;
 use crate::exec::observe::Call;
 use crate::exec::operator::Operator;
 
@@ -57,18 +59,50 @@ pub fn compile_call(
 
 impl Planner<'_> {
     pub(super) fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Planned> {
-        let input = self.node(&aggregate.input)?;
-        let (logical, schema) = (aggregate.input.schema(), input.plan.schema());
-        let mut names = aggregate.schema.fields().iter().map(|field| field.name());
-        let keys = compile_all(&aggregate.group_expr, logical)?;
+        let Grouped { input, keys } = self.grouped(aggregate)?;
+        let fields = aggregate.schema.fields();
+        let (mut named, mut outputs) = (Vec::<(Expr, String)>::new(), Vec::new());
+        for ((key, numbered), field) in keys.into_iter().zip(fields) {
+            let known = named.iter().position(|own| numbered.is_some() && own.0 == key);
+            let name = if numbered.is_some() { key.to_string() } else { field.name().clone() };
+            outputs.push((known.unwrap_or(named.len()), numbered));
+            named.extend(known.is_none().then_some((key, name)));
+        }
+        let planned = self.aggregate_by(aggregate, &named, input.planned, &input.schema)?;
+        if outputs.iter().all(|(_, numbered)| numbered.is_none()) {
+            return Ok(planned);
+        }
+        let own = planned.plan.schema();
+        outputs.extend((named.len()..own.fields().len()).map(|column| (column, None)));
+        let field = |((column, numbered), wanted): (&(usize, Option<_>), &FieldRef)| match numbered
+        {
+            Some(_) => wanted.as_ref().clone().with_nullable(true),
+            None => own.field(*column).clone(),
+        };
+        let schema = Arc::new(Schema::new(outputs.iter().zip(fields).map(field).collect_vec()));
+        let plan = RecallKeysExec { outputs, schema }.over(vec![planned.plan.clone()])?;
+        Ok(planned.with(plan))
+    }
+
+    /// Groups by `named` in place of the aggregate's own keys. `logical` names the columns of `input`.
+    fn aggregate_by(
+        &self,
+        aggregate: &Aggregate,
+        named: &[(Expr, String)],
+        input: Planned,
+        logical: &DFSchema,
+    ) -> Result<Planned> {
+        let schema = input.plan.schema();
+        let keys: Vec<_> = named.iter().map(|(key, _)| compile(key, logical)).try_collect()?;
         let group_by = PhysicalGroupBy::new_single(
-            keys.iter().cloned().zip(names.by_ref().take(keys.len()).cloned()).collect(),
+            keys.iter().cloned().zip(named.iter().map(|own| own.1.clone())).collect(),
         );
+        let fields = aggregate.schema.fields().iter().skip(aggregate.group_expr.len());
         let calls = aggregate
             .aggr_expr
             .iter()
-            .zip(names)
-            .map(|(call, name)| compile_call(call, name, logical, schema.clone()));
+            .zip(fields)
+            .map(|(call, field)| compile_call(call, field.name(), logical, schema.clone()));
         let (calls, filters): (Vec<_>, Vec<_>) = calls.process_results(|calls| calls.unzip())?;
         let step = |mode, group_by, input: Plan| {
             AggregateExec::try_new(

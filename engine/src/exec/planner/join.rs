@@ -3,12 +3,14 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `cluster`, `order` | Finds inner joins that may run in any order, and the cheapest one |
+//! | `grouped` | Those under an aggregate |
 //! | `strategy` | Chooses how one join is done |
 //! | `shared`, `operators` | Build the tuned operator, and DataFusion's |
 //! | `colocation` | Brings matching rows into one partition |
 
 mod cluster;
 mod colocation;
+mod grouped;
 mod operators;
 mod order;
 mod shared;
@@ -18,6 +20,7 @@ use cluster::Cluster;
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::logical_expr::{Expr, Join};
 use firesteel_catalog::Result;
+pub(super) use grouped::Grouped;
 use operators::Sides;
 use shared::can_share;
 use strategy::{Method, Strategy};

@@ -8,6 +8,7 @@ use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, TableScan};
 
 use super::{Planned, Planner};
 
+use crate::encoding::Spread;
 use crate::exec::file_scan::FileScanExec;
 use crate::exec::fused::FusedScanExec;
 use crate::exec::key_filter::{KeyFilter, KeyFilters};
@@ -19,16 +20,17 @@ pub struct Source {
     filters: KeyFilters,
     /// Present if it has statistics.
     scan: Option<FusedScanExec>,
-    distinct: RefCell<HashMap<usize, Option<f64>>>,
+    spreads: RefCell<HashMap<usize, Spread>>,
 }
 
 impl Source {
-    fn distinct(&self, column: usize) -> Option<f64> {
-        let scan = self.scan.as_ref()?;
-        let count = || {
-            Some(scan.source.distinct_count(scan.scanned[column])?.clamp(1.0, self.rows.max(1.0)))
-        };
-        *self.distinct.borrow_mut().entry(column).or_insert_with(count)
+    fn spread(&self, column: usize) -> Spread {
+        let Some(scan) = &self.scan else { return Spread::default() };
+        *self
+            .spreads
+            .borrow_mut()
+            .entry(column)
+            .or_insert_with(|| scan.source.spread(scan.scanned[column]))
     }
 }
 
@@ -36,7 +38,14 @@ impl Source {
 #[derive(Clone, Copy, Debug)]
 pub struct Domain {
     pub distinct: Option<f64>,
+    pub span: Option<f64>,
     pub table_rows: f64,
+}
+
+impl Domain {
+    pub fn unknown(table_rows: f64) -> Self {
+        Self { distinct: None, span: None, table_rows }
+    }
 }
 
 /// The column that has the same integers as `expr`.
@@ -145,7 +154,7 @@ impl Planner<'_> {
             rows: planned.rows,
             filters: filters.cloned().unwrap_or_default(),
             scan: cached.filter(|own| self.may_sample(&own.source)).cloned(),
-            distinct: RefCell::default(),
+            spreads: RefCell::default(),
         };
         self.scans.insert(std::ptr::from_ref(scan).addr(), source);
     }
@@ -165,9 +174,13 @@ impl Planner<'_> {
     pub(super) fn domain(&self, plan: &LogicalPlan, expr: &Expr) -> Option<Domain> {
         let each = self.sources(plan, expr, Purpose::Statistics).into_iter();
         let widest = each.max_by(|one, other| one.0.rows.total_cmp(&other.0.rows));
-        widest.map(|(source, column)| Domain {
-            distinct: source.distinct(column),
-            table_rows: source.rows,
+        widest.map(|(source, column)| {
+            let Spread { distinct, span, .. } = source.spread(column);
+            Domain {
+                distinct: distinct.map(|own| own.clamp(1.0, source.rows.max(1.0))),
+                span,
+                table_rows: source.rows,
+            }
         })
     }
 
@@ -176,7 +189,7 @@ impl Planner<'_> {
     pub(super) fn subscribe(&self, plan: &LogicalPlan, key: &Expr, filter: &KeyFilter) -> bool {
         let sources = self.sources(plan, key, Purpose::Filter);
         sources.iter().for_each(|(source, column)| {
-            source.filters.add(*column, source.distinct(*column), filter.clone())
+            source.filters.add(*column, source.spread(*column), filter.clone())
         });
         !sources.is_empty()
     }

@@ -207,7 +207,7 @@ struct Totals<F: Fold> {
 }
 
 /// Makes NULL the values that an aggregate's FILTER rejects.
-fn without_rejected(
+pub fn without_rejected(
     values: &ArrayRef,
     filter: Option<&BooleanArray>,
 ) -> DataFusionResult<ArrayRef> {

@@ -5,6 +5,7 @@
 //! first, and builds averages and the like from these.
 
 mod bits;
+mod collect;
 mod distinct;
 mod fold;
 mod window;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Builder};
 use arrow::datatypes::Decimal128Type;
 pub use bits::bitwise;
+pub use collect::collect;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::AggregateUDF;
 use firesteel_catalog::{Base, MAX_PRECISION, Result, Type};

@@ -69,6 +69,19 @@ fn unsupported(name: &str, ty: Type) -> Error {
     Error::unsupported(format_args!("unit \"{name}\" for type {}", ty.sql_name()))
 }
 
+/// The length of a minute, hour or day within which neither a timestamp's field of this name changes,
+/// nor the result of truncating to it.
+pub fn granule(name: &str) -> Option<i64> {
+    match Field::parse(name, Type::TIMESTAMP).ok()? {
+        Field::Unit(unit @ (Unit::Minute | Unit::Hour)) => Some(unit.length().2),
+        Field::Unit(unit) => (unit >= Unit::Day).then_some(MICROS_PER_DAY),
+        Field::DayOfWeek | Field::IsoDayOfWeek | Field::DayOfYear | Field::IsoYear => {
+            Some(MICROS_PER_DAY)
+        }
+        _ => None,
+    }
+}
+
 /// The fixed decimal type that holds this field of any value, if there is one. With it,
 /// grouping by an extracted field is integer work.
 pub fn extracted_type(name: &str, ty: Type) -> Option<Type> {

@@ -6,7 +6,7 @@ mod arrays;
 mod binary;
 mod call;
 mod catalog;
-mod date_fields;
+pub mod date_fields;
 mod dates;
 mod definitions;
 mod degrees;

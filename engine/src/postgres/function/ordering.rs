@@ -9,6 +9,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, Decimal128Array, DynComparator, UInt32Array, make_comparator,
 };
 use arrow::compute::{SortOptions, interleave, take};
+use arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
 use arrow::row::{RowConverter, SortField};
 use firesteel_catalog::{Base, Result, Type, bail};
 use itertools::Itertools;
@@ -35,7 +36,17 @@ pub fn sort_keys(values: &ArrayRef, ty: Type) -> Result<ArrayRef> {
         }
         Base::Jsonb => map(values, super::jsonb_order::sort_key),
         Base::Float4 => map(values, |value: f32| Ok(value + 0.0)),
-        Base::Float8 => map(values, |value: f64| Ok(value + 0.0)),
+        Base::Float8 => {
+            let floats = values.as_primitive_opt::<Float64Type>().map(|own| own.values());
+            let is_odd =
+                |value: &f64| value.is_sign_negative() & (value.is_nan() | (*value == 0.0));
+            match floats
+                .is_some_and(|own| !own.iter().fold(false, |any, value| any | is_odd(value)))
+            {
+                true => Ok(values.clone()),
+                false => map(values, |value: f64| Ok(value + 0.0)),
+            }
+        }
         Base::Interval => {
             let intervals = Reader::<Interval>::new(values)?;
             let spans: Decimal128Array =
@@ -188,6 +199,44 @@ pub static MODE: Function = Function::internal("mode", |call| {
     }))
 });
 
+/// Values that an integer can stand for in comparisons.
+enum Numbers<'a> {
+    Narrow(&'a [i32]),
+    Wide(&'a [i64]),
+    Floats(&'a [f64]),
+}
+
+impl<'a> Numbers<'a> {
+    fn of(values: &'a ArrayRef) -> Option<Self> {
+        Some(match values.data_type() {
+            DataType::Int32 => Self::Narrow(values.as_primitive::<Int32Type>().values()),
+            DataType::Int64 => Self::Wide(values.as_primitive::<Int64Type>().values()),
+            DataType::Float64 => Self::Floats(values.as_primitive::<Float64Type>().values()),
+            _ => return None,
+        })
+    }
+
+    #[inline]
+    fn rank(&self, position: usize) -> i64 {
+        match self {
+            Self::Narrow(own) => own[position].into(),
+            Self::Wide(own) => own[position],
+            Self::Floats(own) => {
+                let bits = own[position].to_bits() as i64;
+                bits ^ (bits >> 63 & i64::MAX)
+            }
+        }
+    }
+
+    fn ranks(&self, positions: Range<usize>, flip: i64) -> Vec<i64> {
+        positions.map(|position| self.rank(position) ^ flip).collect()
+    }
+
+    fn position(&self, mut positions: Range<usize>, rank: i64) -> usize {
+        positions.find(|&position| self.rank(position) == rank).unwrap_or_default()
+    }
+}
+
 /// For each fraction that is asked of a group, calls `pick` with the group's size and a way to find
 /// its nth value. `finish` makes one value of each pick.
 fn percentiles<T>(
@@ -196,10 +245,16 @@ fn percentiles<T>(
     finish: impl FnOnce(&Collected, Vec<Option<T>>) -> Result<ArrayRef>,
 ) -> Result<ArrayRef> {
     let collected = Collected::new(call, false)?;
+    let numbers = Numbers::of(collected.lists.elements);
+    let flip = -i64::from(call.reader::<bool>(1)?.value(0));
+    let ranks = |range| Some(numbers.as_ref()?.ranks(range, flip));
     let (mut shape, mut picks) = (ListShape::new(call.rows), Vec::new());
     for row in 0..call.rows {
-        let mut positions = collected.lists.get(row).unwrap_or_default().collect_vec();
-        let size = positions.len();
+        let range = collected.lists.get(row).unwrap_or_default();
+        let size = range.len();
+        // Plain integers are selected several times faster than positions, through a comparator.
+        let mut items =
+            ranks(range.clone()).unwrap_or_else(|| range.clone().map(|own| own as i64).collect());
         let fractions = match call.result.is_array {
             true => call.reader::<List<f64>>(2)?.get(row).filter(|_| size > 0),
             false => Some(vec![call.reader::<f64>(2)?.get(row)]),
@@ -211,9 +266,20 @@ fn percentiles<T>(
             let start = fences.range(..=place).next_back().copied().unwrap_or(0);
             let end = fences.range(place + 1..).next().copied().unwrap_or(size);
             fences.extend([place, place + 1]);
-            *positions[start..end]
-                .select_nth_unstable_by(place - start, |&a, &b| (collected.compare)(a, b))
-                .1
+            let (items, place) = (&mut items[start..end], place - start);
+            match &numbers {
+                Some(numbers) => {
+                    let found = *items.select_nth_unstable(place).1 ^ flip;
+                    numbers.position(range.clone(), found)
+                }
+                None => {
+                    *items
+                        .select_nth_unstable_by(place, |&a, &b| {
+                            (collected.compare)(a as usize, b as usize)
+                        })
+                        .1 as usize
+                }
+            }
         };
         for fraction in fractions.into_iter().flatten() {
             if let Some(fraction) = fraction.filter(|fraction| !(0.0..=1.0).contains(fraction)) {
@@ -240,7 +306,7 @@ pub static PERCENTILE_CONT: Function = Function::internal("percentile_cont", |ca
         (nth(position.floor() as usize), nth(position.ceil() as usize), position.fract())
     };
     percentiles(call, pick, |Collected { lists, .. }, picks| {
-        match lists.elements.as_primitive_opt::<arrow::datatypes::Float64Type>() {
+        match lists.elements.as_primitive_opt::<Float64Type>() {
             Some(values) => {
                 let between = |(low, high, share): (usize, usize, f64)| match share {
                     0.0 => values.value(low),

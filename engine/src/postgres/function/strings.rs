@@ -91,6 +91,16 @@ fn register_slicing(r: &mut Registry) {
             .ok_or_else(|| error!(INVALID_PARAMETER_VALUE, "field position must not be zero"))?;
         let part = match separator {
             "" => (index == 0).then_some(text),
+            _ if position > 0
+                && let &[byte] = separator.as_bytes() =>
+            {
+                let start = index.checked_sub(1).map_or(Some(0), |before| {
+                    Some(memchr::memchr_iter(byte, text.as_bytes()).nth(before)? + 1)
+                });
+                start.map(|start| &text[start..]).map(|rest| {
+                    &rest[..memchr::memchr(byte, rest.as_bytes()).unwrap_or(rest.len())]
+                })
+            }
             _ if position > 0 => text.split(separator).nth(index),
             _ => text.split(separator).collect::<Vec<_>>().into_iter().nth_back(index),
         };

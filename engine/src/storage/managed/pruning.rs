@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array, new_null_array};
 use arrow::compute::interleave;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column as PlanColumn, ScalarValue};
-use datafusion::physical_expr::utils::Guarantee;
+
 use firesteel_catalog::{Buckets, Column, DataFile, Part, StoredType};
 use itertools::Itertools;
 use std::sync::Arc;
@@ -36,16 +36,9 @@ pub fn prune_groups(footer: &Footer, request: &Request) -> Vec<bool> {
     verdicts(request, &Groups { footer, request })
 }
 
-/// The columns that the predicate ties to a list of values, each with those values.
 pub fn pinned_columns(request: &Request) -> impl Iterator<Item = (&Column, ArrayRef)> {
-    let guarantees = request.pruning.iter().flat_map(|pruning| pruning.literal_guarantees());
-    guarantees.filter(|own| own.guarantee == Guarantee::In).filter_map(|guarantee| {
-        let column = request.column(&guarantee.column.name)?;
-        let values = ScalarValue::iter_to_array(guarantee.literals.iter().cloned()).ok()?;
-        let is_usable =
-            StoredType::has_bounds(column.ty) && *values.data_type() == column.ty.arrow();
-        is_usable.then_some((column, values))
-    })
+    let pinned = request.pinned().map(|(place, values)| (&request.columns[place].1, values));
+    pinned.filter(|(column, _)| StoredType::has_bounds(column.ty))
 }
 
 fn wanted_buckets(buckets: &Buckets, request: &Request) -> Option<HashSet<u32>> {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::BooleanBufferBuilder;
+use arrow::array::{ArrayRef, BooleanBufferBuilder};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, TimeUnit};
 use arrow::util::bit_chunk_iterator::UnalignedBitChunk;
@@ -15,6 +15,7 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::serialized_reader::SerializedPageReader;
 use firesteel_catalog::{Base, Result, Type};
 
+use super::bloom;
 use super::hybrid::Hybrid;
 use super::values::{Decoder, Number, Numbers, Texts};
 use crate::encoding::{CHUNK_ROWS, EncodedColumn};
@@ -38,6 +39,8 @@ struct DataPage {
 }
 
 pub struct ColumnPages {
+    file: Arc<File>,
+    stored: ColumnChunkMetaData,
     pages: SerializedPageReader<File>,
     is_optional: bool,
     page: DataPage,
@@ -101,6 +104,8 @@ impl ColumnPages {
         let Some(decoder) = decoder else { return Ok(None) };
         let rows = usize::try_from(stored.num_values()).map_err(damaged)?;
         Ok(Some(Self {
+            file: file.clone(),
+            stored: stored.clone(),
             pages: SerializedPageReader::new(file.clone(), stored, rows, None).map_err(damaged)?,
             is_optional: column.max_def_level() == 1,
             page: DataPage {
@@ -112,6 +117,11 @@ impl ColumnPages {
             codes: Vec::new(),
             decoder,
         }))
+    }
+
+    pub fn lacks_all(&self, values: &ArrayRef) -> bool {
+        self.stored.bloom_filter_offset().is_some()
+            && bloom::lacks_all(&self.file, &self.stored, values)
     }
 
     /// `rows` may not start before the end of those last read.

@@ -7,9 +7,11 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `column` | One column's pages |
+//! | `bloom` | Its Bloom filter |
 //! | `hybrid` | Their codes and NULL flags |
 //! | `values` | Their numbers and text |
 
+mod bloom;
 mod column;
 mod hybrid;
 mod values;
@@ -115,6 +117,14 @@ impl ChunkReader {
         };
         let unread = Arc::new(EncodedColumn::of(&new_null_array(&DataType::Null, 0)));
         Ok(Some(Self { group, others, live: split.live.clone(), rows: 0..0, unread }))
+    }
+
+    /// Whether a Bloom filter shows that no row satisfies the predicate of `request`.
+    pub fn is_ruled_out(&self, request: &Request) -> bool {
+        let lacks = |(place, values): (usize, _)| {
+            self.group.columns[place].as_ref().is_some_and(|own| own.lacks_all(&values))
+        };
+        guarded(|| Ok(request.pinned().any(lacks))).unwrap_or(false)
     }
 
     /// The next chunk, none of whose columns has been read.

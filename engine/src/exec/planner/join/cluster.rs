@@ -33,7 +33,7 @@ fn is_reorderable(join: &Join) -> bool {
 }
 
 /// The inner join under any filters and selections of columns, with those filters.
-fn join_under(mut plan: &LogicalPlan) -> Option<(&Join, Vec<&Expr>)> {
+pub fn join_under(mut plan: &LogicalPlan) -> Option<(&Join, Vec<&Expr>)> {
     let mut filters = Vec::new();
     loop {
         plan = match plan {
@@ -186,14 +186,22 @@ impl<'p> Cluster<'p> {
 impl Planner<'_> {
     /// Gives the `wanted` columns, in that order.
     pub(super) fn cluster(&mut self, cluster: &Cluster, wanted: &[Column]) -> Result<Planned> {
-        let planned: Vec<Planned> =
-            cluster.relations.iter().map(|plan| self.node(plan)).try_collect()?;
+        let (relations, tree) = self.arrange(cluster)?;
+        Ok(self.subtree(cluster, &relations, &tree, wanted, true)?.planned)
+    }
+
+    /// Plans each relation, and chooses the order in which to join them.
+    pub(super) fn arrange(&mut self, cluster: &Cluster) -> Result<(Vec<Side>, Tree)> {
+        let side = |plan: &&LogicalPlan| {
+            Ok(Side { planned: self.node(plan)?, schema: plan.schema().clone() })
+        };
+        let sides: Vec<Side> = cluster.relations.iter().map(side).collect::<Result<_>>()?;
         let member = |(owner, expr): &(usize, Expr)| {
-            let unknown = Domain { distinct: None, table_rows: planned[*owner].rows };
+            let unknown = Domain::unknown(sides[*owner].planned.rows);
             (1 << owner, self.domain(cluster.relations[*owner], expr).unwrap_or(unknown))
         };
         let graph = Graph {
-            rows: planned.iter().map(|own| own.rows).collect(),
+            rows: sides.iter().map(|own| own.planned.rows).collect(),
             classes: cluster
                 .classes
                 .iter()
@@ -202,28 +210,24 @@ impl Planner<'_> {
             conditions: cluster.conditions.iter().map(|(set, _)| *set).collect(),
         };
         let tree = graph.best().ok_or_else(|| Error::internal("a join has no relations"))?;
-        Ok(self.subtree(cluster, &planned, &tree, wanted, true)?.planned)
+        Ok((sides, tree))
     }
 
-    fn subtree(
+    pub(super) fn subtree(
         &self,
         cluster: &Cluster,
-        planned: &[Planned],
+        relations: &[Side],
         tree: &Tree,
         wanted: &[Column],
         is_root: bool,
     ) -> Result<Side> {
         let Some([build, probe]) = tree.sides.as_deref() else {
-            let relation = tree.set.trailing_zeros() as usize;
-            return Ok(Side {
-                planned: planned[relation].clone(),
-                schema: cluster.relations[relation].schema().clone(),
-            });
+            return Ok(relations[tree.streamed()].clone());
         };
         let (keys, conditions) = cluster.between(build.set, probe.set);
         let (build, probe) = (
-            self.subtree(cluster, planned, build, wanted, false)?,
-            self.subtree(cluster, planned, probe, wanted, false)?,
+            self.subtree(cluster, relations, build, wanted, false)?,
+            self.subtree(cluster, relations, probe, wanted, false)?,
         );
         let available = build.schema.columns().into_iter().chain(probe.schema.columns());
         let needed =

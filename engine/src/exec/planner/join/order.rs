@@ -36,6 +36,15 @@ pub struct Tree {
     pub sides: Option<std::rc::Rc<[Tree; 2]>>,
 }
 
+impl Tree {
+    /// The relation that is on no build side.
+    pub fn streamed(&self) -> usize {
+        self.sides
+            .as_deref()
+            .map_or(self.set.trailing_zeros() as usize, |[_, probe]| probe.streamed())
+    }
+}
+
 pub fn is_within(part: Set, whole: Set) -> bool {
     part & !whole == 0
 }
@@ -44,11 +53,12 @@ pub fn is_within(part: Set, whole: Set) -> bool {
 /// unique in the smallest table that has it. Each side is given with its rows.
 pub fn key_count(sides: [(Domain, f64); 2], smallest_table: f64) -> f64 {
     let [one, other] =
-        sides.map(|(domain, rows)| (domain.distinct.unwrap_or(smallest_table), rows));
-    let ((fewer, _), (more, rows)) = if one.0 < other.0 { (one, other) } else { (other, one) };
-    // Facts use a small part of a table such as a calendar, and a filter asks for that part.
-    let is_within_use = fewer < more / 4.0 && rows <= fewer;
-    if is_within_use { fewer } else { more }.max(1.0)
+        sides.map(|(own, rows)| (own.distinct.unwrap_or(smallest_table), own.span, rows));
+    let ((fewer, narrow, _), (more, wide, rows)) =
+        if one.0 < other.0 { (one, other) } else { (other, one) };
+    // Facts use a small range of a table such as a calendar, and a filter asks for part of that range.
+    let share = narrow.zip(wide).map(|(narrow, wide)| narrow / wide).filter(|&share| share < 0.25);
+    share.map_or(more, |share| rows.max(more * share).max(fewer).min(more)).max(1.0)
 }
 
 /// The distinct values of several keys. They are seldom independent, and a table has no more

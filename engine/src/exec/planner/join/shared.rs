@@ -23,6 +23,7 @@ use crate::exec::planner::{DEFAULT_SELECTIVITY, Planned, Planner, exchange};
 use crate::plan::build;
 
 /// A planned input, and the names of its columns.
+#[derive(Clone)]
 pub struct Side {
     pub planned: Planned,
     pub schema: DFSchemaRef,
@@ -95,9 +96,7 @@ impl Planner<'_> {
     }
 
     fn estimate(&self, join: &Join, left: f64, right: f64) -> f64 {
-        let domain = |plan, key, rows| {
-            self.domain(plan, key).unwrap_or(Domain { distinct: None, table_rows: rows })
-        };
+        let domain = |plan, key, rows| self.domain(plan, key).unwrap_or(Domain::unknown(rows));
         let domains = join
             .on
             .iter()
