@@ -138,7 +138,8 @@ impl Store {
 
     pub fn bytes(&self, name: &str) -> u64 {
         let entries = walkdir::WalkDir::new(self.folder(name)).into_iter().flatten();
-        let files = entries.filter_map(|entry| entry.metadata().ok()).filter(fs::Metadata::is_file);
+        let files =
+            entries.filter_map(|entry| entry.metadata().ok()).filter(walkdir::Metadata::is_file);
         files.map(|file| file.len()).sum()
     }
 }

@@ -17,7 +17,7 @@ use firesteel_catalog::Result;
 use futures::{StreamExt, TryFutureExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
-use rand::{RngCore, SeedableRng};
+use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoroshiro128StarStar;
 
 use super::Plan;

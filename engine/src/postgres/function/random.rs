@@ -7,7 +7,7 @@ use firesteel_catalog::{Result, Type, bail};
 use parking_lot::MutexGuard;
 use rand::seq::SliceRandom;
 use rand_xoshiro::Xoroshiro128StarStar;
-use rand_xoshiro::rand_core::{RngCore, SeedableRng};
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 use super::arrays::{INT, Lists, Slot, assemble, typing};
 use super::{Call, Registry, Setup, scalar};
