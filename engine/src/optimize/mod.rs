@@ -4,6 +4,7 @@
 mod conditions;
 mod filters;
 mod outer_joins;
+mod pivots;
 mod shared_filters;
 mod single_use;
 
@@ -43,6 +44,7 @@ static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
         // Again, for the conditions that have just reached their joins.
         Arc::new(ExtractEquijoinPredicate::new()),
         Arc::new(outer_joins::NarrowOuterJoins),
+        Arc::new(pivots::GroupPivots),
         Arc::new(SingleDistinctToGroupBy::new()),
         Arc::new(OptimizeProjections::new()),
     ])

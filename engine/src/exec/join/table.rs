@@ -159,7 +159,7 @@ impl Table {
                 &key.slice(0, if key.null_count() < rows { rows } else { 0 }),
             )?);
             memory.try_grow(set.bytes()).sql()?;
-            filter.set(Some(set).filter(|_| !join.nulls_are_equal || key.null_count() == 0));
+            filter.set((!join.nulls_are_equal || key.null_count() == 0).then_some(set));
         }
         reservations.push(memory);
         Ok(Self {

@@ -112,8 +112,7 @@ fn trace<'p>(
             };
             through(
                 &own.input,
-                Some(column)
-                    .filter(|_| !for_filter || own.window_expr.iter().all(is_partition_key)),
+                (!for_filter || own.window_expr.iter().all(is_partition_key)).then_some(column),
             );
         }
         LogicalPlan::Join(join) => {
@@ -129,7 +128,7 @@ fn trace<'p>(
                 JoinType::Right => !is_left,
                 _ => false,
             };
-            through(side, Some(own).filter(|_| is_kept || !for_filter));
+            through(side, (is_kept || !for_filter).then_some(own));
             let needs_match = matches!(join.join_type, JoinType::Inner | JoinType::LeftSemi);
             for (left, right) in join.on.iter().filter(|_| for_filter && needs_match) {
                 let (key, other_key) = if is_left { (left, right) } else { (right, left) };

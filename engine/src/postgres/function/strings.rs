@@ -149,9 +149,7 @@ fn split(call: &Call) -> Result<ArrayRef> {
             Some(separator) => text.split(separator).collect(),
         };
         let null_text = null_texts.as_ref().and_then(|texts| texts.get(row));
-        Ok(Some(
-            parts.into_iter().map(|part| Some(part).filter(|_| Some(part) != null_text)).collect(),
-        ))
+        Ok(Some(parts.into_iter().map(|part| (Some(part) != null_text).then_some(part)).collect()))
     })
 }
 

@@ -45,7 +45,7 @@ impl<'a> Item<'a> {
     }
 
     fn of_kind(self, kind: Kind) -> Option<&'a str> {
-        if let Self::Json(json) = self { Some(json).filter(|_| self.kind() == kind) } else { None }
+        if let Self::Json(json) = self { (self.kind() == kind).then_some(json) } else { None }
     }
 
     fn number(self, otherwise: SqlState) -> Result<Numeric> {
