@@ -92,8 +92,10 @@ impl Lake {
 fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
     // With a write-ahead log, a commit is one sync, and other programs can read meanwhile.
+    // The least commit rewrites four pages, so small ones leave less to sync.
     connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+        "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+         PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 4000;
          PRAGMA journal_size_limit = 16777216",
     )?;
     connection.set_prepared_statement_cache_capacity(256);

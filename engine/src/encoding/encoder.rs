@@ -160,10 +160,9 @@ impl ColumnEncoder {
         self.statistics.observe_order(integers.as_deref().filter(|_| nulls.is_none()));
         let coded = match (integers, array.as_string_view_opt()) {
             (Some(integers), _) => {
-                integers.iter().for_each(|value| {
-                    self.statistics.observe_hash(FixedState::default().hash_one(value))
-                });
-                Some(Values::Integers(Packed::new(&integers)))
+                let packed = Packed::new(&integers);
+                self.statistics.observe_integers(&packed);
+                Some(Values::Integers(packed))
             }
             (None, Some(strings)) => self.dictionary_codes(strings).map(|codes| {
                 Values::Dictionary { codes, entries: Arc::new(StringViewArray::new_null(0)) }

@@ -2,7 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 use itertools::Itertools;
+
+use super::{Offset, Packed, with_offsets};
 
 /// Hashes kept for the distinct count, whose error is then about 6%.
 const SKETCH_SIZE: usize = 256;
@@ -69,6 +74,26 @@ impl ColumnStatistics {
         }
     }
 
+    pub fn observe_integers(&mut self, values: &Packed) {
+        /// Marking which of so few values occur is faster than hashing each row's.
+        const MAX_MARKED: usize = 4096;
+        let mut observe = |offset: u64| {
+            self.observe_hash(
+                FixedState::default().hash_one(values.min.wrapping_add(offset as i64)),
+            )
+        };
+        if values.max.abs_diff(values.min) >= MAX_MARKED as u64 {
+            return with_offsets!(values, |offsets| offsets
+                .iter()
+                .for_each(|&own| observe(widen(own))));
+        }
+        let mut occurs = [false; MAX_MARKED];
+        with_offsets!(values, |offsets| offsets
+            .iter()
+            .for_each(|&own| occurs[widen(own) as usize % MAX_MARKED] = true));
+        occurs.iter().positions(|&own| own).for_each(|offset| observe(offset as u64));
+    }
+
     /// Follows the order of a chunk's values. Only integers without NULLs have a known one.
     pub fn observe_order(&mut self, values: Option<&[i64]>) {
         let follows = |test: fn(&i64, &i64) -> bool| {
@@ -91,4 +116,8 @@ impl ColumnStatistics {
             last => last.map_or(0.0, |(count, _)| count as f64),
         }
     }
+}
+
+fn widen(offset: impl Offset) -> u64 {
+    offset.into()
 }

@@ -40,6 +40,8 @@ pub struct KeySet {
     /// A bit for each value from `min`, and a last word of zeros. Or else a Bloom filter.
     words: Vec<u64>,
     is_exact: bool,
+    /// Whether it has every value from its least to its greatest. It then needs no words.
+    pub is_range: bool,
     distinct: usize,
 }
 
@@ -63,14 +65,26 @@ impl KeySet {
                 let (word, bits) = bloom_bits(key, words.len());
                 words[word] |= bits;
             }
-            return Self { min, max, words, is_exact: false, distinct: keys.len() };
+            return Self {
+                min,
+                max,
+                words,
+                is_exact: false,
+                is_range: false,
+                distinct: keys.len(),
+            };
         }
         let mut words = vec![0u64; span as usize / 64 + 2];
         keys.iter()
             .map(|key| key.abs_diff(min))
             .for_each(|offset| words[offset as usize / 64] |= 1 << (offset % 64));
         let distinct = words.iter().map(|word| word.count_ones() as usize).sum();
-        Self { min, max, words, is_exact: true, distinct }
+        Self { min, max, words, is_exact: true, is_range: span < distinct as u64, distinct }
+    }
+
+    /// All that is within its bounds, which takes next to no time to test.
+    fn widened(&self) -> Self {
+        Self { words: Vec::new(), is_exact: false, is_range: true, ..*self }
     }
 
     pub fn bytes(&self) -> usize {
@@ -89,11 +103,6 @@ impl KeySet {
         (self.words[word] & bits == bits) & (self.min <= key) & (key <= self.max)
     }
 
-    /// Whether it has every value from its least to its greatest.
-    pub fn is_range(&self) -> bool {
-        self.is_exact && self.max.abs_diff(self.min) < self.distinct as u64
-    }
-
     /// Whether any key from `low` to `high` may be in it.
     pub fn overlaps(&self, low: i64, high: i64) -> bool {
         /// Looking further would take as long as testing the rows.
@@ -106,7 +115,7 @@ impl KeySet {
                 || self.words[word(low)..=word(high)].iter().any(|&word| word != 0))
     }
 
-    /// Copies those of `rows` whose values may be in it, and gives their number.
+    /// Copies those of `rows` whose values may be in it, and gives their number. Not for a range.
     pub fn select(&self, values: &Packed, rows: Rows, out: &mut [u16]) -> usize {
         with_offsets!(values, |offsets| select(self, offsets, values.min, rows, out))
     }
@@ -171,7 +180,7 @@ impl KeyFilters {
         self.0.lock().push(Subscription { column, spread, filter });
     }
 
-    /// Those that are ready and useful. `place` gives a column's position for the scan.
+    /// Those that are ready. `place` gives a column's position for the scan.
     pub fn sets(&self, place: impl Fn(usize) -> usize) -> KeySets {
         let mut sets = Vec::new();
         for Subscription { column, spread, filter } in self.0.lock().iter() {
@@ -180,7 +189,8 @@ impl KeyFilters {
                 .distinct
                 .map_or(MAX_USEFUL_SHARE, |all| (set.distinct as f64 / all).min(1.0));
             let share = share * (1.0 - spread.null_share);
-            sets.extend((share <= MAX_USEFUL_SHARE).then(|| (share, place(*column), set)));
+            let set = if share <= MAX_USEFUL_SHARE { set } else { set.widened().into() };
+            sets.push((share, place(*column), set));
         }
         sets.sort_by(|one, other| one.0.total_cmp(&other.0));
         sets.into_iter().map(|(_, column, set)| (column, set)).collect()
@@ -203,6 +213,9 @@ pub fn filter_batch(batch: RecordBatch, sets: &KeySets) -> Result<RecordBatch> {
         let (keys, nulls) =
             (integers::from_array(batch.column(*column))?, batch.column(*column).nulls());
         let found = match set.is_exact {
+            _ if set.is_range => BooleanBuffer::collect_bool(keys.len(), |row| {
+                (set.min..=set.max).contains(&keys[row])
+            }),
             true => BooleanBuffer::collect_bool(keys.len(), |row| set.has_exactly(keys[row])),
             false => BooleanBuffer::collect_bool(keys.len(), |row| set.has_perhaps(keys[row])),
         };

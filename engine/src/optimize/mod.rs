@@ -24,7 +24,7 @@ use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 use firesteel_catalog::Result;
 pub use shared_filters::shared_filters;
-pub use single_use::inline_single_uses;
+pub use single_use::{inline_single_uses, shared};
 
 use crate::error::FromDataFusion;
 

@@ -22,6 +22,13 @@ impl Float for f64 {
     const DIGITS: i32 = 15;
 }
 
+/// An integer that sorts as `value` does.
+#[inline]
+pub fn rank(value: f64) -> i64 {
+    let bits = value.to_bits() as i64;
+    bits ^ (bits >> 63 & i64::MAX)
+}
+
 pub fn overflow() -> Error {
     error!(NUMERIC_OUT_OF_RANGE, "value out of range: overflow")
 }

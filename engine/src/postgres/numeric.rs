@@ -305,6 +305,9 @@ impl Numeric {
             });
         let wide = || {
             let shift = u32::try_from(scale + divisor.scale - self.scale).ok()?;
+            if let Some(quotient) = self.long_quotient(divisor, shift as i32) {
+                return Self::checked(quotient, scale).map(Self::normalized);
+            }
             let twice = i256::from(10)
                 .checked_pow(shift)?
                 .checked_mul(i256::from_i128(self.coefficient))?
@@ -317,9 +320,31 @@ impl Numeric {
             .map_or_else(|| Self::from_big_at(&(self.to_big() / divisor.to_big()), scale), Ok)
     }
 
+    /// The rounded quotient of the coefficients, with `shift` more digits. Each step takes as many as
+    /// leave the remainder within 128 bits.
+    fn long_quotient(self, divisor: Self, mut shift: i32) -> Option<i128> {
+        const LEAST_STEP: i32 = 8;
+        let step = Some(MAX_DIGITS - divisor.digits()).filter(|&step| step >= LEAST_STEP)?;
+        let (mut whole, mut rest, by) = (0i128, self.coefficient.abs(), divisor.coefficient.abs());
+        while shift > 0 {
+            let (part, unit) = (quotient(rest, by), power_of_ten(step.min(shift))?);
+            (whole, rest) =
+                (whole.checked_add(part)?.checked_mul(unit)?, (rest - part * by) * unit);
+            shift -= step;
+        }
+        let whole = whole.checked_add(divide_rounded(rest, by))?;
+        Some(if self.is_negative() == divisor.is_negative() { whole } else { -whole })
+    }
+
     /// Rounded to `scale`, which is neither negative nor less than this number's own. The number
     /// is not negative.
     pub fn square_root(self, scale: i32) -> Result<Self> {
+        let quadruple = self.rescaled(2 * scale).and_then(|own| own.unsigned_abs().checked_mul(4));
+        if let Some(root) =
+            quadruple.and_then(|own| Self::checked(own.isqrt().div_ceil(2) as i128, scale))
+        {
+            return Ok(root.normalized());
+        }
         let shifted = BigInt::from(self.coefficient)
             * BigInt::from(10).pow((2 * scale - self.scale).unsigned_abs());
         let root: BigInt = ((shifted << 2u8).sqrt() + 1) >> 1;
@@ -363,8 +388,10 @@ impl Numeric {
         }
         let (mut digits, mut scale) = (self.coefficient.unsigned_abs(), self.scale);
         for (zeros, inverse, largest) in EXACT_DIVISORS {
-            let quotient = (digits >> zeros).wrapping_mul(inverse);
-            if digits.trailing_zeros() >= zeros && quotient <= largest {
+            if digits as u32 & (u32::MAX >> (32 - zeros)) == 0
+                && let quotient = (digits >> zeros).wrapping_mul(inverse)
+                && quotient <= largest
+            {
                 (digits, scale) = (quotient, scale - zeros as i32);
             }
         }

@@ -101,7 +101,7 @@ impl Filter {
             let (low, high, span) =
                 (set.min.max(own.min), set.max.min(own.max), own.max.abs_diff(own.min));
             // A test of a range takes a fraction of the time of one in the set.
-            if high.abs_diff(low) < if set.is_range() { span } else { span / 4 * 3 } {
+            if high.abs_diff(low) < if set.is_range { span } else { span / 4 * 3 } {
                 bounded.push((*column, low, high));
             }
         }
@@ -145,7 +145,7 @@ impl Filter {
             if is_mostly_null {
                 count = keep_present(self, count)?;
             }
-            if !set.is_range() {
+            if !set.is_range {
                 count =
                     Some(self.refine(count, chunk, |rows, out| Ok(set.select(values, rows, out)))?);
             }

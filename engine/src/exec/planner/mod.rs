@@ -38,6 +38,7 @@ use super::operator::Operator;
 use super::round::RoundExec;
 use super::shared::SharedExec;
 use super::{Executor, Plan};
+use crate::encoding::Spread;
 use crate::error::FromDataFusion;
 use crate::optimize::{inline_single_uses, optimize, shared_filters};
 use crate::plan::hint::{HintOutcome, JoinHint};
@@ -89,7 +90,7 @@ impl Planned {
 struct Planner<'a> {
     executor: &'a Executor,
     settings: Arc<Settings>,
-    shared: HashMap<usize, Planned>,
+    shared: HashMap<usize, (Planned, Vec<Spread>)>,
     shared_filters: HashMap<usize, Vec<Expr>>,
     /// By the address of the logical node.
     scans: HashMap<usize, sources::Source>,
@@ -144,7 +145,7 @@ impl Planner<'_> {
     fn node(&mut self, node: &LogicalPlan) -> Result<Planned> {
         match node {
             LogicalPlan::TableScan(scan) => {
-                self.scan(scan).inspect(|planned| self.note_scan(scan, planned))
+                self.scan(scan).inspect(|planned| self.note_scan(node, planned))
             }
             LogicalPlan::Filter(filter) => self.filter(filter),
             LogicalPlan::Projection(projection) => self.projection(projection),
@@ -168,7 +169,7 @@ impl Planner<'_> {
             }
             LogicalPlan::RecursiveQuery(query) => self.recursion(query),
             _ => match MarkerNode::of(node) {
-                Some(marker) => self.marker(marker),
+                Some(marker) => self.marker(node, marker),
                 None => Err(Error::internal(format_args!("{} cannot be planned", node.display()))),
             },
         }
@@ -205,7 +206,7 @@ impl Planner<'_> {
         ))
     }
 
-    fn marker(&mut self, node: &MarkerNode) -> Result<Planned> {
+    fn marker(&mut self, whole: &LogicalPlan, node: &MarkerNode) -> Result<Planned> {
         match &node.marker {
             Marker::Join(hint) => self.join_hint(hint, &node.input),
             Marker::Partition(hint) => self.partition(hint, &node.input),
@@ -220,13 +221,16 @@ impl Planner<'_> {
                 if !self.shared.contains_key(number) {
                     let conditions = self.shared_filters.remove(number).unwrap_or_default();
                     let was_in_rounds = std::mem::take(&mut self.is_in_rounds);
-                    let input =
-                        self.optimized(build::filter(node.input.as_ref().clone(), conditions)?)?;
+                    let logical =
+                        optimize(build::filter(node.input.as_ref().clone(), conditions)?)?;
+                    let input = self.node(&logical)?;
                     self.is_in_rounds = was_in_rounds;
                     let plan = SharedExec::new(*number).over(vec![input.plan.clone()])?;
-                    self.shared.insert(*number, input.with(plan));
+                    self.shared.insert(*number, (input.with(plan), self.spreads(&logical)));
                 }
-                Ok(self.shared[number].clone())
+                let (planned, spreads) = self.shared[number].clone();
+                self.note_reader(whole, planned.rows, spreads);
+                Ok(planned)
             }
         }
     }

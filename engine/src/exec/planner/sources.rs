@@ -4,15 +4,18 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, TableScan};
+use arrow::datatypes::FieldRef;
+use datafusion::common::Column;
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan};
 
 use super::{Planned, Planner};
 
-use crate::encoding::Spread;
+use crate::encoding::{Spread, integers};
 use crate::exec::file_scan::FileScanExec;
 use crate::exec::fused::FusedScanExec;
 use crate::exec::key_filter::{KeyFilter, KeyFilters};
 use crate::exec::operator::Operator;
+use crate::optimize::shared;
 
 /// What is known of a scan that has been planned.
 pub struct Source {
@@ -25,12 +28,12 @@ pub struct Source {
 
 impl Source {
     fn spread(&self, column: usize) -> Spread {
-        let Some(scan) = &self.scan else { return Spread::default() };
-        *self
-            .spreads
-            .borrow_mut()
-            .entry(column)
-            .or_insert_with(|| scan.source.spread(scan.scanned[column]))
+        let measure = || {
+            self.scan
+                .as_ref()
+                .map_or(Spread::default(), |own| own.source.spread(own.scanned[column]))
+        };
+        *self.spreads.borrow_mut().entry(column).or_insert_with(measure)
     }
 }
 
@@ -76,7 +79,7 @@ fn trace<'p>(
     plan: &'p LogicalPlan,
     column: usize,
     purpose: Purpose,
-    found: &mut Vec<(&'p TableScan, usize)>,
+    found: &mut Vec<(&'p LogicalPlan, usize)>,
 ) {
     let for_filter = purpose != Purpose::Statistics;
     let makes_groups = matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_));
@@ -85,7 +88,9 @@ fn trace<'p>(
         column.into_iter().for_each(|column| trace(input, column, below, found));
     };
     match plan {
-        LogicalPlan::TableScan(scan) => found.push((scan, column)),
+        LogicalPlan::TableScan(_) => found.push((plan, column)),
+        // Other readers of a shared subplan may want the rows that this one does not.
+        _ if !for_filter && shared(plan).is_some() => found.push((plan, column)),
         LogicalPlan::Projection(own) => {
             through(&own.input, plain_column(&own.expr[column], &own.input))
         }
@@ -143,7 +148,28 @@ fn trace<'p>(
 }
 
 impl Planner<'_> {
-    pub(super) fn note_scan(&mut self, scan: &TableScan, planned: &Planned) {
+    /// `reader` gives the rows of a shared subplan, whose columns have these `spreads`.
+    pub(super) fn note_reader(&mut self, reader: &LogicalPlan, rows: f64, spreads: Vec<Spread>) {
+        let spreads = RefCell::new(spreads.into_iter().enumerate().collect());
+        let source = Source { rows, filters: KeyFilters::default(), scan: None, spreads };
+        self.scans.insert(std::ptr::from_ref(reader).addr(), source);
+    }
+
+    /// Of each column of `plan`, which must have been planned.
+    pub(super) fn spreads(&self, plan: &LogicalPlan) -> Vec<Spread> {
+        let spread = |(column, field): (Column, &FieldRef)| {
+            let is_key = self.has_joins && integers::always_fits(field.data_type());
+            let domain = is_key.then(|| self.domain(plan, &Expr::Column(column))).flatten();
+            domain.map_or(Spread::default(), |own| Spread {
+                distinct: own.distinct,
+                span: own.span,
+                null_share: 0.0,
+            })
+        };
+        plan.schema().columns().into_iter().zip(plan.schema().fields()).map(spread).collect()
+    }
+
+    pub(super) fn note_scan(&mut self, scan: &LogicalPlan, planned: &Planned) {
         let cached = FusedScanExec::of(&planned.plan);
         let filters = cached
             .map(|own| &own.key_filters)
@@ -164,7 +190,7 @@ impl Planner<'_> {
             .into_iter()
             .for_each(|column| trace(plan, column, purpose, &mut found));
         let known = |(scan, column)| {
-            Some((self.scans.get(&std::ptr::from_ref::<TableScan>(scan).addr())?, column))
+            Some((self.scans.get(&std::ptr::from_ref::<LogicalPlan>(scan).addr())?, column))
         };
         found.into_iter().filter_map(known).collect()
     }

@@ -17,6 +17,7 @@ use itertools::Itertools;
 use super::arrays::{Lists, assemble};
 use super::{Call, Function};
 use crate::postgres::datetime::Interval;
+use crate::postgres::float;
 use crate::postgres::value::{List, ListShape, Reader, build, map, map_elements};
 
 pub const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: false };
@@ -221,10 +222,7 @@ impl<'a> Numbers<'a> {
         match self {
             Self::Narrow(own) => own[position].into(),
             Self::Wide(own) => own[position],
-            Self::Floats(own) => {
-                let bits = own[position].to_bits() as i64;
-                bits ^ (bits >> 63 & i64::MAX)
-            }
+            Self::Floats(own) => float::rank(own[position]),
         }
     }
 
