@@ -5,7 +5,7 @@ import random
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ LINEITEM_SUMMARY = """
     FROM {}"""
 ACCOUNTS = "(id bigint {}, balance int, note text)"
 ACCOUNTS_SUMMARY = "SELECT count(*), sum(id), sum(balance) FROM {}"
+TURN_COMMITS = 200
 FORMATS = ["csv", "text", "binary"]
 BULK = {
     "UPDATE a seventh": "UPDATE loaded SET l_quantity = l_quantity + 1 WHERE l_shipmode = 'AIR'",
@@ -92,8 +93,8 @@ def measure_bulk(servers: list[Server], runs: int) -> list[str]:
     return faults
 
 
-def commit_rate(server: Server, sql: str, keys: Iterable[int], prepared: bool) -> float:
-    """Commits a second. It calls libpq itself, so that little of the time is the client's."""
+def commit_seconds(server: Server, sql: str, keys: Iterable[int], prepared: bool) -> float:
+    """It calls libpq itself, so that little of the time is the client's."""
     libpq, text = server.connection.pgconn, sql.encode()
     values = [str(key).encode() for key in keys]
     if prepared:
@@ -107,7 +108,16 @@ def commit_rate(server: Server, sql: str, keys: Iterable[int], prepared: bool) -
         )
         if result.command_tuples != 1:
             raise RuntimeError(f"{server.name} failed in {sql}: {result.error_message!r}")
-    return len(values) / (time.perf_counter() - start)
+    return time.perf_counter() - start
+
+
+def commit_rates(
+    servers: list[Server], sql: str, keys: Sequence[int], prepared: bool
+) -> list[float]:
+    """Commits a second. The servers take turns, so that a slow spell of the disk hits them all."""
+    turns = [keys[start : start + TURN_COMMITS] for start in range(0, len(keys), TURN_COMMITS)]
+    seconds = [[commit_seconds(own, sql, turn, prepared) for own in servers] for turn in turns]
+    return [len(keys) / sum(own) for own in zip(*seconds, strict=True)]
 
 
 def print_rates(label: str, rates: list[float]) -> None:
@@ -128,7 +138,7 @@ def measure_commits(servers: list[Server], commits: int) -> list[str]:
         os.sync()
         for span in spans:
             sql = "INSERT INTO small VALUES ($1, 100, 'a short note')"
-            rates = [commit_rate(server, sql, span, prepared) for server in servers]
+            rates = commit_rates(servers, sql, span, prepared)
             if span in spans[1::2] and span:
                 print_rates(f"{label}, {span.start:,} to {span.stop:,}", rates)
         faults += disagreements(label, servers, ACCOUNTS_SUMMARY.format("small"))
@@ -140,7 +150,7 @@ def measure_commits(servers: list[Server], commits: int) -> list[str]:
     os.sync()
     for seed, (label, sql) in enumerate(POINTS.items()):
         keys = random.Random(seed).sample(range(2, 2 * rows, 2), min(commits // 50 + 1, rows - 1))
-        rates = [commit_rate(server, sql, keys, prepared=True) for server in servers]
+        rates = commit_rates(servers, sql, keys, prepared=True)
         print_rates(f"{label}, prepared, among {rows:,} keys", rates)
         faults += disagreements(label, servers, ACCOUNTS_SUMMARY.format("large"))
     return faults

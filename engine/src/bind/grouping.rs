@@ -1,11 +1,10 @@
 //! GROUP BY, with its grouping sets.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use datafusion::common::Column;
 use datafusion::functions_aggregate::first_last::first_value_udaf;
-use datafusion::logical_expr::{AggregateUDF, Expr, JoinType, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use firesteel_catalog::{Base, Error, Result, Type, bail, error};
 use itertools::Itertools;
 use sqlparser::ast::{Expr as Ast, GroupByExpr};
@@ -17,7 +16,7 @@ use super::{Binder, Named, Typed};
 use crate::parse::{At, Name, is_distinct_sets};
 use crate::plan::build;
 use crate::plan::inspect::{replace, walk};
-use crate::postgres::aggregate::{extreme, sum};
+use crate::postgres::aggregate::extreme;
 
 /// As in PostgreSQL.
 const MAX_GROUPING_SETS: usize = 4096;
@@ -25,8 +24,8 @@ const MAX_CUBE_ELEMENTS: usize = 12;
 
 /// The distinct keys, and for each grouping set the positions of those that it has.
 pub struct GroupBy {
-    keys: Vec<Typed>,
-    sets: Vec<Vec<usize>>,
+    pub keys: Vec<Typed>,
+    pub sets: Vec<Vec<usize>>,
 }
 
 impl GroupBy {
@@ -325,105 +324,6 @@ impl Binder<'_> {
         columns.filter(|column| block.mentions.contains_key(column)).cloned().collect()
     }
 
-    /// Groups a copy of each row for each set, with NULL for the keys that the set lacks. Also
-    /// gives the column that numbers the sets.
-    fn group_by_sets(
-        &mut self,
-        input: LogicalPlan,
-        group_by: &GroupBy,
-        calls: Vec<Expr>,
-    ) -> Result<(LogicalPlan, Vec<Expr>, Expr)> {
-        let numbers_where = |test: &dyn Fn(&Vec<usize>) -> bool| {
-            group_by.sets.iter().positions(test).map(|number| number as i32).collect_vec()
-        };
-        let (numbers, set) = self.number_table(numbers_where(&|_| true))?;
-        let is_count = calls
-            .iter()
-            .map(|call| function_of(call).is_some_and(|own| own.name() == "count"))
-            .collect_vec();
-        let (input, all_keys, calls) = self.group_finest_first(input, &group_by.keys, calls)?;
-        let mut keys = Vec::new();
-        for (position, key) in all_keys.iter().enumerate() {
-            let has_key = set.clone().in_list(
-                numbers_where(&|keys| keys.contains(&position)).into_iter().map(lit).collect(),
-                false,
-            );
-            keys.push(Typed::new(build::case(vec![(has_key, key.expr.clone())], None), key.ty));
-        }
-        keys.push(Typed::new(set.clone(), Type::INT4));
-        let (grouped, mut outputs) =
-            self.group(build::join(numbers, input, JoinType::Inner, Vec::new())?, &keys, calls)?;
-        outputs.pop();
-        let empty_sets = numbers_where(&Vec::is_empty);
-        if empty_sets.is_empty() {
-            return Ok((grouped, outputs, set));
-        }
-        // An empty set has its one group even when there are no rows.
-        let (required, required_set) = self.number_table(empty_sets)?;
-        let mut values = build::columns(&grouped);
-        if let LogicalPlan::Aggregate(own) = &grouped {
-            let results =
-                grouped.schema().columns().into_iter().zip(&mut values).skip(own.group_expr.len());
-            for ((column, value), _) in results.zip(is_count).filter(|(_, is_count)| *is_count) {
-                *value = build::or_else(value.clone(), lit(0i64)).alias(column.name);
-            }
-        }
-        let joined = build::join(
-            required,
-            grouped,
-            JoinType::Full,
-            vec![required_set.clone().eq(set.clone())],
-        )?;
-        let (named, set) = self.name_freshly("set", build::or_else(set, required_set));
-        Ok((build::project(joined, values.into_iter().chain([named]).collect())?, outputs, set))
-    }
-
-    /// If the results of all `calls` can be merged, groups by all keys at once, so that only those
-    /// groups are copied for each set. Gives the input, keys and calls that are then to be used.
-    fn group_finest_first(
-        &mut self,
-        input: LogicalPlan,
-        keys: &[Typed],
-        calls: Vec<Expr>,
-    ) -> Result<(LogicalPlan, Vec<Typed>, Vec<Expr>)> {
-        let merger = |call: &Expr| {
-            let (function, Expr::Alias(named)) = (function_of(call)?, call) else { return None };
-            let function = match function.name() {
-                "count" => sum(Type::INT8),
-                "sum" | "min" | "max" => function.clone(),
-                _ => return None,
-            };
-            let is_distinct =
-                matches!(named.expr.as_ref(), Expr::AggregateFunction(own) if own.params.distinct);
-            (!is_distinct && !call.is_volatile()).then(|| (function, named.clone()))
-        };
-        let mergers: Option<Vec<_>> = calls.iter().map(merger).collect();
-        let Some(mergers) =
-            mergers.filter(|_| !keys.is_empty() && self.context.settings().fast_paths)
-        else {
-            return Ok((input, keys.to_vec(), calls));
-        };
-        let (partial, merged) = mergers
-            .into_iter()
-            .map(|(function, named)| {
-                let (partial, column) = self.name_freshly("partial", *named.expr);
-                (partial, function.call(vec![column]).alias(named.name))
-            })
-            .unzip();
-        let (grouped, outputs) = self.group(input, keys, partial)?;
-        Ok((
-            grouped,
-            outputs.into_iter().zip(keys).map(|(own, key)| Typed::new(own, key.ty)).collect(),
-            merged,
-        ))
-    }
-
-    fn number_table(&mut self, numbers: Vec<i32>) -> Result<(LogicalPlan, Expr)> {
-        let rows = numbers.into_iter().map(|number| vec![Typed::constant(number, Type::INT4)]);
-        let mut table = self.rows_to_table(rows.collect(), &[Type::INT4])?;
-        Ok((table.plan, table.columns.swap_remove(0).value.expr))
-    }
-
     pub(super) fn regroup(&mut self, expr: Expr, regrouping: &Regrouping) -> Result<Expr> {
         let grouped = |part: &Expr| {
             regrouping
@@ -478,14 +378,4 @@ fn grouping_bits(arguments: &[Expr], group_by: &GroupBy, set: &Expr) -> Result<E
         .zip(0i32..)
         .map(|(keys, number)| (set.clone().eq(lit(number)), lit(bits(keys))));
     Ok(build::case(branches.collect(), None))
-}
-
-/// The function of a named aggregate call.
-fn function_of(call: &Expr) -> Option<&Arc<AggregateUDF>> {
-    match call {
-        Expr::Alias(named) if let Expr::AggregateFunction(own) = named.expr.as_ref() => {
-            Some(&own.func)
-        }
-        _ => None,
-    }
 }

@@ -5,7 +5,7 @@
 //!
 //! | Module | Duty |
 //! |---|---|
-//! | `query`, `set_operation`, `select`, `grouping`, `order`, `limit` | A query and its clauses |
+//! | `query`, `set_operation`, `select`, `grouping`, `grouping_sets`, `order`, `limit` | A query and its clauses |
 //! | `from`, `relation`, `cached`, `table_function`, `hints` | What FROM names |
 //! | `scope`, `block` | What names mean, and what a SELECT collects while it is bound |
 //! | `expr`, `literal`, `operator`, `compare`, `conditional`, `function`, `arguments`, `record` | Scalar expressions |
@@ -27,6 +27,7 @@ mod expr;
 mod from;
 mod function;
 mod grouping;
+mod grouping_sets;
 mod hints;
 mod hypothetical;
 mod json_records;

@@ -28,8 +28,8 @@ pub fn is_dense(span: u64, keys: usize) -> bool {
 }
 
 #[inline]
-pub fn scramble(key: i64) -> u64 {
-    let product = u128::from(key as u64 ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+pub const fn scramble(key: i64) -> u64 {
+    let product = (key as u64 ^ 0x243f_6a88_85a3_08d3) as u128 * 0x9e37_79b9_7f4a_7c15;
     (product >> 64) as u64 ^ product as u64
 }
 
@@ -48,12 +48,23 @@ pub struct KeySet {
 /// The word and the bits that stand for `key` in a Bloom filter, whose size is a power of two.
 #[inline]
 fn bloom_bits(key: i64, words: usize) -> (usize, u64) {
-    let hash = scramble(key);
-    (
-        (hash >> 18) as usize & (words - 1),
-        1 << (hash & 63) | 1 << (hash >> 6 & 63) | 1 << (hash >> 12 & 63),
-    )
+    let hash = scramble(key) as usize;
+    ((hash / BLOOM_MASKS.len()) & (words - 1), BLOOM_MASKS[hash % BLOOM_MASKS.len()])
 }
+
+/// Words with about four bits set. Looking one up takes fewer instructions than making it.
+static BLOOM_MASKS: [u64; 2048] = {
+    let (mut masks, mut index) = ([0; _], 0);
+    while index < masks.len() {
+        let hash = scramble(scramble(index as i64) as i64);
+        masks[index] = 1 << (hash & 63)
+            | 1 << (hash >> 6 & 63)
+            | 1 << (hash >> 12 & 63)
+            | 1 << (hash >> 18 & 63);
+        index += 1;
+    }
+    masks
+};
 
 impl KeySet {
     pub fn new(keys: &[i64]) -> Self {
@@ -100,7 +111,7 @@ impl KeySet {
     #[inline]
     fn has_perhaps(&self, key: i64) -> bool {
         let (word, bits) = bloom_bits(key, self.words.len());
-        (self.words[word] & bits == bits) & (self.min <= key) & (key <= self.max)
+        self.words[word] & bits == bits
     }
 
     /// Whether any key from `low` to `high` may be in it.

@@ -2,10 +2,11 @@
 //! DataFusion's rules only those that move and drop work are needed.
 
 mod conditions;
+mod demand;
 mod filters;
 mod outer_joins;
 mod pivots;
-mod shared_filters;
+mod shared_columns;
 mod single_use;
 
 use std::sync::{Arc, LazyLock};
@@ -22,8 +23,8 @@ use datafusion::optimizer::push_down_limit::PushDownLimit;
 
 use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
+pub use demand::{Demand, demands};
 use firesteel_catalog::Result;
-pub use shared_filters::shared_filters;
 pub use single_use::{inline_single_uses, shared};
 
 use crate::error::FromDataFusion;

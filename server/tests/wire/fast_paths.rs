@@ -372,6 +372,8 @@ const GRAMMAR: &Grammar = &[
         &[
             "SELECT n, s FROM @ WHERE <sure> ORDER BY <column> <direction>, n LIMIT 7 OFFSET 2",
             "SELECT j, s, count(u), sum(i), min(day), avg(price) FROM @ WHERE <sure> GROUP BY ROLLUP (j, s)",
+            "SELECT j, flag, left(s, 1), small, grouping(j, small), count(u), sum(i), max(day) FROM @ WHERE <sure> GROUP BY ROLLUP (j, flag, left(s, 1), small)",
+            "WITH own AS (SELECT * FROM @ ORDER BY n LIMIT 40) SELECT a.<column>, b.n FROM own a <join> own b ON a.j = b.j AND a.i < b.small",
             "WITH own AS (SELECT j, flag, count(*) AS c FROM @ GROUP BY 1, 2) SELECT a.c, b.c FROM own a <join> own b USING (flag) WHERE a.j <op> 3 AND b.j <op> <constant>",
             "SELECT n, <ranking> OVER (PARTITION BY <column> ORDER BY <column> <direction>, <whole> <direction>) FROM @",
             "SELECT n, <by_row> OVER (PARTITION BY <column>, flag ORDER BY <column> <direction>, n <frame>) FROM @",

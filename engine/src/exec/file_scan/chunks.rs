@@ -9,6 +9,7 @@ use itertools::Itertools;
 
 use super::FileScanExec;
 use crate::encoding::Chunk;
+use crate::exec::key_filter::{KeySet, KeySets};
 use crate::exec::{Executor, in_batches};
 use crate::storage::{ChunkReader, Split};
 
@@ -28,6 +29,7 @@ pub struct FileChunks {
     splits: Vec<Arc<dyn Split>>,
     /// Other threads may be taking from the same splits.
     next_split: Arc<AtomicUsize>,
+    key_sets: KeySets,
     skipped: Count,
     open: Open,
     pub chunk: Chunk,
@@ -39,6 +41,7 @@ impl FileChunks {
         scan: &FileScanExec,
         partition: Option<usize>,
         next_split: Arc<AtomicUsize>,
+        key_sets: KeySets,
         skipped: Count,
     ) -> Self {
         let splits = match partition {
@@ -49,6 +52,7 @@ impl FileChunks {
             scan: scan.clone(),
             splits,
             next_split,
+            key_sets,
             skipped,
             open: Open::nothing(),
             chunk: Chunk::default(),
@@ -96,7 +100,10 @@ impl FileChunks {
                 return Ok(Open::Whole(Box::new(chunks)));
             }
             if let Some(reader) = ChunkReader::open(&group, request)? {
-                return Ok(if reader.is_ruled_out(request) {
+                let misses = |(column, set): &(usize, Arc<KeySet>)| {
+                    reader.bounds(*column).is_some_and(|(low, high)| !set.overlaps(low, high))
+                };
+                return Ok(if self.key_sets.iter().any(misses) || reader.is_ruled_out(request) {
                     skip()
                 } else {
                     Open::Pages(Box::new(reader))

@@ -39,7 +39,7 @@ pub struct Tests {
 
 pub struct Filter {
     conjuncts: Arc<[FormulaId]>,
-    key_sets: KeySets,
+    pub key_sets: KeySets,
     selected: Vec<u16>,
     scratch: Vec<u16>,
 }

@@ -9,7 +9,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
+use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use firesteel_catalog::Result;
 use itertools::Itertools;
@@ -109,7 +109,15 @@ impl FusedScanExec {
 
     /// For a sort that wants only its first `count` rows, and starts with `key`.
     pub fn before_top(&self, key: &PhysicalSortExpr, count: usize) -> Option<Self> {
-        let top = Top::new(self.source_column(&key.expr)?, key.options, count);
+        // A float is sorted by a stand-in, which only makes its two zeros one.
+        let is_float = |own: &&PhysicalExprRef| {
+            self.source_column(own)
+                .is_some_and(|column| self.source.schema().field(column).data_type().is_floating())
+        };
+        let call =
+            key.expr.downcast_ref::<ScalarFunctionExpr>().filter(|own| own.name() == "sort_key");
+        let sorted = call.and_then(|own| own.args().first()).filter(is_float).unwrap_or(&key.expr);
+        let top = Top::new(self.source_column(sorted)?, key.options, count);
         Some(Self { top: Some(top), ..self.clone() })
     }
 

@@ -160,6 +160,7 @@ impl Cursor {
                 files,
                 own,
                 next,
+                filter.key_sets.clone(),
                 counter("row_groups_skipped"),
             ))),
         };

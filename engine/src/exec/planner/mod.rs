@@ -15,7 +15,7 @@ mod sources;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, RecursiveQuery, Unnest};
+use datafusion::logical_expr::{Filter, LogicalPlan, Projection, RecursiveQuery, Unnest};
 
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::empty::EmptyExec;
@@ -40,10 +40,10 @@ use super::shared::SharedExec;
 use super::{Executor, Plan};
 use crate::encoding::Spread;
 use crate::error::FromDataFusion;
-use crate::optimize::{inline_single_uses, optimize, shared_filters};
+use crate::optimize::{Demand, demands, inline_single_uses, optimize};
 use crate::plan::hint::{HintOutcome, JoinHint};
-use crate::plan::inspect::walk_plan;
-use crate::plan::{Marker, MarkerNode, Table, build};
+use crate::plan::inspect::{walk_plan, walk_with_shared};
+use crate::plan::{Marker, MarkerNode, Table};
 use crate::postgres::settings::Settings;
 
 /// The share of rows assumed to pass a filter that cannot be tried on a sample.
@@ -91,7 +91,7 @@ struct Planner<'a> {
     executor: &'a Executor,
     settings: Arc<Settings>,
     shared: HashMap<usize, (Planned, Vec<Spread>)>,
-    shared_filters: HashMap<usize, Vec<Expr>>,
+    demands: HashMap<usize, Demand>,
     /// By the address of the logical node.
     scans: HashMap<usize, sources::Source>,
     /// The working tables that a round scans more than once.
@@ -114,13 +114,15 @@ pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<(Plan, Vec<Hint
         outcomes: Vec::new(),
         observers: Vec::new(),
         scans: HashMap::new(),
-        shared_filters: HashMap::new(),
+        demands: HashMap::new(),
     };
     let hints = hints::hints_in(&logical);
     let logical = optimize(inline_single_uses(logical)?)?;
-    walk_plan(&logical, &mut |node| planner.has_joins |= matches!(node, LogicalPlan::Join(_)));
+    walk_with_shared(&logical, &mut |node| {
+        planner.has_joins |= matches!(node, LogicalPlan::Join(_))
+    });
     if planner.settings.fast_paths {
-        planner.shared_filters = shared_filters(&logical);
+        planner.demands = demands(&logical);
     }
     let plan = planner.node(&logical)?.plan;
     planner.refuse_unused_hints(hints);
@@ -219,10 +221,13 @@ impl Planner<'_> {
             }
             Marker::Shared(number) => {
                 if !self.shared.contains_key(number) {
-                    let conditions = self.shared_filters.remove(number).unwrap_or_default();
+                    let all = node.input.as_ref().clone();
+                    let wanted = match self.demands.remove(number) {
+                        Some(demand) => demand.of(all)?,
+                        None => all,
+                    };
                     let was_in_rounds = std::mem::take(&mut self.is_in_rounds);
-                    let logical =
-                        optimize(build::filter(node.input.as_ref().clone(), conditions)?)?;
+                    let logical = optimize(wanted)?;
                     let input = self.node(&logical)?;
                     self.is_in_rounds = was_in_rounds;
                     let plan = SharedExec::new(*number).over(vec![input.plan.clone()])?;

@@ -176,7 +176,18 @@ pub fn quote_literal(text: &str) -> String {
 pub(super) fn lower(text: &str) -> String {
     match text.is_ascii() {
         true => text.to_ascii_lowercase(),
-        false => text.chars().map(|c| change_case(c, char::to_lowercase)).collect(),
+        false => {
+            let mut lowered = String::with_capacity(text.len());
+            let change = |c: char| {
+                if c.is_ascii() {
+                    c.to_ascii_lowercase()
+                } else {
+                    change_case(c, char::to_lowercase)
+                }
+            };
+            text.chars().for_each(|c| lowered.push(change(c)));
+            lowered
+        }
     }
 }
 

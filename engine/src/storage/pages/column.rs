@@ -13,6 +13,7 @@ use datafusion::parquet::basic::{Encoding, Type as Physical};
 use datafusion::parquet::column::page::{Page, PageReader};
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::serialized_reader::SerializedPageReader;
+use datafusion::parquet::file::statistics::Statistics;
 use firesteel_catalog::{Base, Result, Type};
 
 use super::bloom;
@@ -117,6 +118,15 @@ impl ColumnPages {
             codes: Vec::new(),
             decoder,
         }))
+    }
+
+    /// The least and greatest of its integers, if the footer has them.
+    pub fn bounds(&self) -> Option<(i64, i64)> {
+        match self.stored.statistics()? {
+            Statistics::Int32(own) => Some(((*own.min_opt()?).into(), (*own.max_opt()?).into())),
+            Statistics::Int64(own) => Some((*own.min_opt()?, *own.max_opt()?)),
+            _ => None,
+        }
     }
 
     pub fn lacks_all(&self, values: &ArrayRef) -> bool {

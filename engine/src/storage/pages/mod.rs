@@ -119,6 +119,10 @@ impl ChunkReader {
         Ok(Some(Self { group, others, live: split.live.clone(), rows: 0..0, unread }))
     }
 
+    pub fn bounds(&self, column: usize) -> Option<(i64, i64)> {
+        self.group.columns[column].as_ref()?.bounds()
+    }
+
     /// Whether a Bloom filter shows that no row satisfies the predicate of `request`.
     pub fn is_ruled_out(&self, request: &Request) -> bool {
         let lacks = |(place, values): (usize, _)| {

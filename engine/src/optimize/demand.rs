@@ -1,19 +1,34 @@
-//! A shared subplan need only give the rows that some reader wants.
+//! A shared subplan need only give the rows and columns that some reader wants.
 
 use std::collections::{HashMap, HashSet};
 
 use datafusion::common::Column;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use firesteel_catalog::Result;
 use itertools::Itertools;
 
+use super::shared_columns::{used_columns, with_only};
 use super::single_use::shared;
 use crate::plan::build;
 use crate::plan::inspect::{calls_function, walk_plan, walk_with_shared};
 
-/// For the shared subplans that only `plan` reads, conditions that every reader's rows meet.
-/// `plan` has been optimized, so that its filters are just above the readers.
-pub fn shared_filters(plan: &LogicalPlan) -> HashMap<usize, Vec<Expr>> {
+/// What the readers of a shared subplan want of it.
+pub struct Demand {
+    /// Every reader's rows meet these.
+    conditions: Vec<Expr>,
+    columns: HashSet<Column>,
+}
+
+impl Demand {
+    pub fn of(self, subplan: LogicalPlan) -> Result<LogicalPlan> {
+        with_only(build::filter(subplan, self.conditions)?, &self.columns)
+    }
+}
+
+/// For the shared subplans that only `plan` reads. `plan` has been optimized, so that its filters are
+/// just above the readers.
+pub fn demands(plan: &LogicalPlan) -> HashMap<usize, Demand> {
     let (mut readers, mut filters) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
     walk_plan(plan, &mut |node| {
         if let Some((number, input)) = shared(node) {
@@ -32,10 +47,21 @@ pub fn shared_filters(plan: &LogicalPlan) -> HashMap<usize, Vec<Expr>> {
             is_volatile |= node.expressions().iter().any(Expr::is_volatile);
         });
     }
-    filters.retain(|number, own| {
-        !is_volatile && own.len() == readers[number].len() && !read_elsewhere.contains(number)
-    });
-    filters.into_iter().map(|(number, own)| (number, common_conditions(&own))).collect()
+    if is_volatile || readers.is_empty() {
+        return HashMap::new();
+    }
+    let demand = |(number, columns)| {
+        let of_all = filters.get(&number).filter(|own| own.len() == readers[&number].len());
+        (
+            number,
+            Demand { conditions: of_all.map_or(Vec::new(), |own| common_conditions(own)), columns },
+        )
+    };
+    used_columns(plan)
+        .into_iter()
+        .filter(|(number, _)| !read_elsewhere.contains(number))
+        .map(demand)
+        .collect()
 }
 
 fn past_selections(plan: &LogicalPlan) -> &LogicalPlan {
