@@ -4,6 +4,7 @@
 mod conditions;
 mod demand;
 mod filters;
+mod from_lists;
 mod outer_joins;
 mod pivots;
 mod shared_columns;
@@ -13,7 +14,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
+
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::eliminate_limit::EliminateLimit;
 use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
@@ -35,9 +36,9 @@ static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
         Arc::new(conditions::SimplifyConditions),
         Arc::new(EliminateFilter::new()),
         Arc::new(EliminateLimit::new()),
-        Arc::new(ExtractEquijoinPredicate::new()),
         // Before filters move, while each FROM list still has all its conditions above it.
-        Arc::new(EliminateCrossJoin::new()),
+        Arc::new(from_lists::JoinFromLists),
+        Arc::new(ExtractEquijoinPredicate::new()),
         Arc::new(EliminateOuterJoin::new()),
         // Before filters, so that a limit stops above the filter that it must count after.
         Arc::new(PushDownLimit::new()),

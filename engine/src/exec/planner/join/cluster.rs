@@ -118,7 +118,10 @@ impl<'p> Cluster<'p> {
 
     /// Whether anything outside `set` uses `column`, which is of a relation in it.
     fn is_needed_beyond(&self, column: &Column, set: Set) -> bool {
-        let uses = |expr: &Expr| expr.column_refs().contains(column);
+        let uses = |expr: &Expr| {
+            expr.try_as_col()
+                .map_or_else(|| expr.column_refs().contains(column), |own| own == column)
+        };
         let is_open =
             |class: &&Vec<(usize, Expr)>| class.iter().any(|(owner, _)| set >> owner & 1 == 0);
         self.classes.iter().filter(is_open).flatten().any(|(_, expr)| uses(expr))
