@@ -25,7 +25,11 @@ def same_value(ours: object, theirs: object) -> bool:
         last_digit = Decimal(1).scaleb(int(exact.as_tuple().exponent))
         is_cut = last_digit <= Decimal("1e-6") and abs(Decimal(str(ours)) - exact) <= last_digit
         is_inexact = isinstance(theirs, float) or last_digit <= Decimal("1e-6")
-        return is_cut or is_tie(ours, theirs) or (is_inexact and math.isclose(ours, exact, rel_tol=1e-11))
+        return (
+            is_cut
+            or is_tie(ours, theirs)
+            or (is_inexact and math.isclose(ours, exact, rel_tol=1e-11))
+        )
     return str(ours).strip() == str(theirs).strip()
 
 
