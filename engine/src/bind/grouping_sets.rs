@@ -9,8 +9,8 @@ use itertools::Itertools;
 
 use super::grouping::GroupBy;
 use super::{Binder, Typed};
-use crate::optimize::shared;
 use crate::plan::build;
+use crate::plan::inspect::shared;
 use crate::postgres::aggregate::sum;
 
 /// For fewer sets, copying the groups is faster than a step for each. For more, the plan grows too large.

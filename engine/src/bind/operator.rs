@@ -1,7 +1,5 @@
 //! Operators other than comparisons.
 
-use crate::postgres::coercion::exact_digits;
-use crate::postgres::numeric::{Numeric, POWERS_OF_TEN};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Like, Operator};
 use firesteel_catalog::{Base, Error, Result, Type, bail};
@@ -14,9 +12,11 @@ use super::typed::no_such_operator;
 use super::{Binder, Typed, literal};
 use crate::parse::prefixed;
 use crate::plan::build;
+use crate::postgres::coercion::exact_digits;
 use crate::postgres::coercion::{Coercion, is_implicit, is_number};
 use crate::postgres::function::arithmetic::Arithmetic;
 use crate::postgres::function::internal;
+use crate::postgres::numeric::{Numeric, POWERS_OF_TEN};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pattern {
@@ -176,11 +176,14 @@ impl Binder<'_> {
         };
         let types = [left.ty, right.ty];
         let (left, right) = (fitted(left, types[1]), fitted(right, types[0]));
-        let (operator, right) = match exact_inverse(left.ty, &right)
-            .filter(|_| operator == Arithmetic::Divide && left.literal().is_none())
-        {
-            Some(inverse) => (Arithmetic::Multiply, Typed::numeric(inverse)),
-            None => (operator, right),
+        let (operator, right) = match operator {
+            Arithmetic::Divide
+                if left.literal().is_none()
+                    && let Some(inverse) = exact_inverse(left.ty, &right) =>
+            {
+                (Arithmetic::Multiply, Typed::numeric(inverse))
+            }
+            _ => (operator, right),
         };
         let ([to_left, to_right], result) =
             operator.typing(left.ty, right.ty).ok_or_else(|| no_such_operator("%", &types))?;

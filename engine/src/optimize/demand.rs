@@ -9,9 +9,9 @@ use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use super::shared_columns::{used_columns, with_only};
-use super::single_use::shared;
+
 use crate::plan::build;
-use crate::plan::inspect::{calls_function, walk_plan, walk_with_shared};
+use crate::plan::inspect::{calls_function, shared, walk_plan, walk_with_shared};
 
 /// What the readers of a shared subplan want of it.
 pub struct Demand {

@@ -26,7 +26,7 @@ use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 pub use demand::{Demand, demands};
 use firesteel_catalog::Result;
-pub use single_use::{inline_single_uses, shared};
+pub use single_use::inline_single_uses;
 
 use crate::error::FromDataFusion;
 

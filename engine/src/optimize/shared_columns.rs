@@ -6,10 +6,9 @@ use datafusion::common::{Column, ExprSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use firesteel_catalog::Result;
 
-use super::single_use::shared;
 use crate::error::FromDataFusion;
 use crate::plan::build;
-use crate::plan::inspect::each_expression;
+use crate::plan::inspect::{each_expression, shared};
 
 /// By shared subplan, the columns that `plan` reads of it. `plan` has been optimized.
 pub fn used_columns(plan: &LogicalPlan) -> HashMap<usize, HashSet<Column>> {

@@ -7,15 +7,8 @@ use datafusion::logical_expr::LogicalPlan;
 use firesteel_catalog::Result;
 
 use crate::error::{FromDataFusion, IntoDataFusion};
-use crate::plan::inspect::walk_plan;
-use crate::plan::{Marker, MarkerNode};
-
-pub fn shared(plan: &LogicalPlan) -> Option<(usize, &LogicalPlan)> {
-    match MarkerNode::of(plan)? {
-        MarkerNode { marker: Marker::Shared(number), input, .. } => Some((*number, input)),
-        _ => None,
-    }
-}
+use crate::plan::Marker;
+use crate::plan::inspect::{shared, walk_plan};
 
 fn count_readers(plan: &LogicalPlan, weight: usize, readers: &mut HashMap<usize, usize>) {
     walk_plan(plan, &mut |node| {

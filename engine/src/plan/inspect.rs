@@ -75,7 +75,7 @@ pub fn calls_function(expr: &Expr) -> bool {
 /// Whether `plan` may raise an error or never end, apart from what it shares with other plans.
 #[recursive::recursive]
 pub fn may_fail(plan: &LogicalPlan) -> bool {
-    if matches!(MarkerNode::of(plan), Some(MarkerNode { marker: Marker::Shared(_), .. })) {
+    if shared(plan).is_some() {
         return false;
     }
     let mut fails = matches!(plan, LogicalPlan::RecursiveQuery(_));
@@ -124,16 +124,22 @@ pub fn reads_rows(expr: &Expr) -> bool {
     contains(expr, |part| matches!(part, Expr::Column(_) | Expr::OuterReferenceColumn(..)))
 }
 
+/// The number and the contents of the shared subplan that `plan` reads, if it is such a reader.
+pub fn shared(plan: &LogicalPlan) -> Option<(usize, &LogicalPlan)> {
+    match MarkerNode::of(plan)? {
+        MarkerNode { marker: Marker::Shared(number), input, .. } => Some((*number, input)),
+        _ => None,
+    }
+}
+
 /// Like [`walk_plan`], but also through each shared subplan, once.
 pub fn walk_with_shared<'a>(plan: &'a LogicalPlan, visit: &mut dyn FnMut(&'a LogicalPlan)) {
     let (mut pending, mut seen) = (vec![plan], HashSet::new());
     while let Some(root) = pending.pop() {
         walk_plan(root, &mut |node| {
             visit(node);
-            if let Some(MarkerNode { marker: Marker::Shared(number), input, .. }) =
-                MarkerNode::of(node)
-            {
-                pending.extend(seen.insert(*number).then_some(input.as_ref()));
+            if let Some((number, input)) = shared(node) {
+                pending.extend(seen.insert(number).then_some(input));
             }
         });
     }

@@ -15,7 +15,7 @@ use crate::exec::file_scan::FileScanExec;
 use crate::exec::fused::FusedScanExec;
 use crate::exec::key_filter::{KeyFilter, KeyFilters};
 use crate::exec::operator::Operator;
-use crate::optimize::shared;
+use crate::plan::inspect::shared;
 
 /// What is known of a scan that has been planned.
 pub struct Source {

@@ -130,8 +130,7 @@ impl ColumnPages {
     }
 
     pub fn lacks_all(&self, values: &ArrayRef) -> bool {
-        self.stored.bloom_filter_offset().is_some()
-            && bloom::lacks_all(&self.file, &self.stored, values)
+        bloom::lacks_all(&self.file, &self.stored, values)
     }
 
     /// `rows` may not start before the end of those last read.
