@@ -35,7 +35,7 @@ use firesteel_catalog::{Oid, Snapshot};
 pub use level::{Form, Level};
 use parking_lot::Mutex;
 pub use read::{CacheRead, Reading, Urgency, Version, reads_in};
-pub use signature::constants_in;
+pub use signature::{Signature, constants_in};
 pub use slot::{Held, Slot};
 pub use storage::StorageCache;
 pub use unserved::with_lineages;

@@ -144,6 +144,11 @@ impl Signature {
         Self::of_node(plan, inputs_of(plan).into_iter().map(Self::of).collect::<Option<_>>()?)
     }
 
+    /// Of its rows and its columns.
+    pub fn fingerprint(&self) -> u64 {
+        fingerprint((self.rows(), fingerprints(&self.columns)))
+    }
+
     fn rows(&self) -> (u64, Vec<u64>) {
         (self.base, as_set(&self.conditions))
     }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 use firesteel_catalog::Result;
 
 use super::{CacheRead, Reading};
@@ -49,10 +49,6 @@ impl Restorer {
         if !matches!(read.reading(), Reading::Lineage) || !self.restored.insert(Arc::as_ptr(read)) {
             return Ok(node);
         }
-        let lineage = self.plan(read.lineage.clone())?;
-        let named = build::columns(&lineage).into_iter().zip(node.schema().columns());
-        let outputs =
-            named.map(|(value, own)| Expr::alias_qualified(value, own.relation, own.name));
-        build::project(lineage, outputs.collect())
+        build::renamed(self.plan(read.lineage.clone())?, node.schema())
     }
 }

@@ -19,7 +19,7 @@ use hashbrown::HashMap;
 use super::text::TextEncoder;
 use super::{
     CHUNK_ROWS, Chunk, ColumnStatistics, EncodedColumn, Memory, Packed, Partition, Rows, Values,
-    integers,
+    integers, sampled,
 };
 use crate::error::FromDataFusion;
 
@@ -108,11 +108,8 @@ impl PartitionEncoder {
 }
 
 fn sample(chunks: &[Chunk], rows: usize, schema: SchemaRef) -> Result<RecordBatch> {
-    // An odd stride does not fall in step with data that repeats in even runs.
-    let stride = (rows / SAMPLE_ROWS) | 1;
     let picks = |(number, chunk): (usize, &Chunk)| -> Vec<u16> {
-        let first = (stride - number * CHUNK_ROWS % stride) % stride;
-        (first..chunk.rows).step_by(stride).map(|row| row as u16).collect()
+        sampled(rows / SAMPLE_ROWS, number * CHUNK_ROWS, chunk.rows).map(|row| row as u16).collect()
     };
     let picks: Vec<Vec<u16>> = chunks.iter().enumerate().map(picks).collect();
     let mut columns = Vec::new();

@@ -25,7 +25,7 @@ use itertools::Itertools;
 pub(crate) use packed::with_offsets;
 pub use packed::{Offset, Offsets, Packed};
 pub use rows::Rows;
-pub use statistics::{ColumnStatistics, Spread};
+pub use statistics::{ColumnStatistics, Spread, sampled};
 pub use text::{Sieve, Text};
 
 use crate::exec::BATCH_ROWS;

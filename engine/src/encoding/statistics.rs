@@ -121,3 +121,13 @@ impl ColumnStatistics {
 fn widen(offset: impl Offset) -> u64 {
     offset.into()
 }
+
+/// One row in each `stride`, of the `count` rows that come after `before` others. Its place varies, or
+/// the sample would fall in step with data that repeats.
+pub fn sampled(stride: usize, before: usize, count: usize) -> impl Iterator<Item = usize> {
+    let stride = stride.max(1);
+    let pick =
+        move |step: usize| step * stride + FixedState::default().hash_one(step) as usize % stride;
+    let picks = (before / stride..(before + count).div_ceil(stride)).map(pick);
+    picks.filter_map(move |row| row.checked_sub(before).filter(|&own| own < count))
+}

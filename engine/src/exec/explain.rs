@@ -10,8 +10,8 @@ use datafusion::physical_plan::metrics::{MetricValue, MetricsSet};
 use super::{Plan, ROWS_BEFORE_MAP_SIDE};
 
 /// Our own counters, in the order in which they are shown.
-const COUNTERS: [&str; 4] =
-    ["row_groups_skipped", "chunks_skipped", "rows_scanned", ROWS_BEFORE_MAP_SIDE];
+const COUNTERS: [&str; 5] =
+    ["row_groups_skipped", "chunks_skipped", "chunks_unread", "rows_scanned", ROWS_BEFORE_MAP_SIDE];
 
 /// With `analyzed`, each line ends with what was measured when the plan ran.
 pub fn lines(plan: &Plan, analyzed: bool) -> Vec<String> {

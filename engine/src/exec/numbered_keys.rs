@@ -7,58 +7,99 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Array, RecordBatch};
-use arrow::compute::take;
+use arrow::compute::{concat_batches, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
-use datafusion::physical_plan::aggregates::order::GroupOrdering;
-use datafusion::physical_plan::metrics::MetricBuilder;
+use datafusion::physical_plan::aggregates::order::{GroupOrdering, GroupOrderingFull};
+
 use firesteel_catalog::{Error, Result, error};
-use futures::StreamExt;
+
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::expression::evaluate_all;
 use super::operator::{Operator, Run};
 use super::{Executor, Layout, Plan};
-use crate::error::{FromDataFusion, IntoDataFusion};
+use crate::error::FromDataFusion;
+use crate::storage::managed::logical_size;
 
 enum Known {
+    /// One key has not repeated so far, so it determines the others, and they need not be compared.
+    Unique {
+        key: usize,
+        seen: Box<dyn GroupValues>,
+        batches: Vec<RecordBatch>,
+        bytes: usize,
+    },
     Growing(Box<dyn GroupValues>),
     /// Each key's values, in the order of their numbers.
     Complete(Vec<ArrayRef>),
 }
 
 pub struct KeyNumbers {
+    schema: SchemaRef,
     known: Mutex<Known>,
     memory: MemoryReservation,
 }
 
 impl KeyNumbers {
-    pub fn new(keys: SchemaRef, executor: &Executor) -> Result<Self> {
-        let known = Known::Growing(new_group_values(keys, &GroupOrdering::None).sql()?);
+    /// `unique` is a key that is likely to differ in every row.
+    pub fn new(schema: SchemaRef, unique: Option<usize>, executor: &Executor) -> Result<Self> {
+        let table = |keys| new_group_values(keys, &GroupOrdering::None).sql();
+        let known = match unique {
+            Some(key) => Known::Unique {
+                key,
+                seen: table(schema.project(&[key])?.into())?,
+                batches: Vec::new(),
+                bytes: 0,
+            },
+            None => Known::Growing(table(schema.clone())?),
+        };
         let memory = MemoryConsumer::new(NumberKeysExec::NAME).register(&executor.resources.pool);
-        Ok(Self { known: Mutex::new(known), memory })
+        Ok(Self { schema, known: Mutex::new(known), memory })
     }
 
-    fn number(&self, keys: &[ArrayRef]) -> Result<ArrayRef> {
-        let Known::Growing(known) = &mut *self.known.lock() else {
+    fn number(&self, keys: Vec<ArrayRef>) -> Result<ArrayRef> {
+        let (known, mut numbers) = (&mut *self.known.lock(), Vec::new());
+        if let Known::Unique { key, seen, batches, bytes } = known {
+            let before = seen.len();
+            seen.intern(&keys[*key..=*key], &mut numbers).sql()?;
+            if seen.len() == before + numbers.len() {
+                let batch = RecordBatch::try_new(self.schema.clone(), keys)?;
+                *bytes += logical_size(&batch);
+                self.memory.try_resize(seen.size() + *bytes).sql()?;
+                batches.push(batch);
+                return narrowed(before..seen.len());
+            }
+            *known = Known::Growing(self.table_of(batches)?);
+        }
+        let Known::Growing(known) = known else {
             return Err(Error::internal("keys were numbered after they were recalled"));
         };
-        let mut numbers = Vec::new();
-        known.intern(keys, &mut numbers).sql()?;
+        known.intern(&keys, &mut numbers).sql()?;
         self.memory.try_resize(known.size()).sql()?;
-        i32::try_from(known.len())
-            .map_err(|_| error!(PROGRAM_LIMIT_EXCEEDED, "there are too many groups"))?;
-        Ok(Arc::new(Int32Array::from_iter_values(numbers.into_iter().map(|own| own as i32))))
+        narrowed(numbers.into_iter())
+    }
+
+    /// A table in which the rows of `batches`, which all differ, have their places as numbers.
+    fn table_of(&self, batches: &[RecordBatch]) -> Result<Box<dyn GroupValues>> {
+        // Only a table for ordered input numbers its keys strictly as they come.
+        let ordering = GroupOrdering::Full(GroupOrderingFull::new());
+        let mut table = new_group_values(self.schema.clone(), &ordering).sql()?;
+        batches.iter().try_for_each(|own| table.intern(own.columns(), &mut Vec::new())).sql()?;
+        Ok(table)
     }
 
     fn values(&self, key: usize) -> Result<ArrayRef> {
         let mut known = self.known.lock();
         let all = match &mut *known {
+            Known::Unique { batches, .. } => {
+                concat_batches(&self.schema, &*batches)?.into_parts().1
+            }
             Known::Growing(growing) => growing.emit(EmitTo::All).sql()?,
             Known::Complete(all) => return Ok(all[key].clone()),
         };
@@ -67,22 +108,11 @@ impl KeyNumbers {
     }
 }
 
-/// Gives the columns that `convert` makes of each batch of the one input.
-fn convert_batches(
-    run: Run,
-    context: Arc<TaskContext>,
-    convert: impl Fn(&RecordBatch) -> Result<Vec<ArrayRef>> + Send + 'static,
-) -> Result<SendableRecordBatchStream> {
-    let time = MetricBuilder::new(run.metrics).elapsed_compute(run.partition);
-    let (input, schema) =
-        (run.inputs[0].execute(run.partition, context).sql()?, run.schema.clone());
-    Ok(run.output(input.map(move |batch| {
-        let (batch, _timer) = (batch?, time.timer());
-        if batch.num_rows() == 0 {
-            return Ok(RecordBatch::new_empty(schema.clone()));
-        }
-        Ok(RecordBatch::try_new(schema.clone(), convert(&batch).into_datafusion()?)?)
-    })))
+fn narrowed(numbers: impl Iterator<Item = usize>) -> Result<ArrayRef> {
+    let numbers: Result<Vec<_>, _> = numbers.map(i32::try_from).collect();
+    let numbers =
+        numbers.map_err(|_| error!(PROGRAM_LIMIT_EXCEEDED, "there are too many groups"))?;
+    Ok(Arc::new(Int32Array::from(numbers)))
 }
 
 /// Adds a column with the number of each row's keys. It must end before any key is recalled.
@@ -106,9 +136,10 @@ impl Operator for NumberKeysExec {
     }
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let Self { keys, numbers, .. } = self.clone();
-        convert_batches(run, context, move |batch| {
-            Ok([batch.columns(), &[numbers.number(&evaluate_all(&keys, batch)?)?]].concat())
+        let (Self { keys, numbers, .. }, schema) = (self.clone(), run.schema.clone());
+        run.map_batches(context, move |batch| {
+            let added = numbers.number(evaluate_all(&keys, &batch)?)?;
+            Ok(RecordBatch::try_new(schema.clone(), [batch.columns(), &[added]].concat())?)
         })
     }
 }
@@ -141,15 +172,16 @@ impl Operator for RecallKeysExec {
     }
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let outputs = self.outputs.clone();
-        convert_batches(run, context, move |batch| {
+        let Self { outputs, schema } = self.clone();
+        run.map_batches(context, move |batch| {
             let output = |(column, key): &(usize, Option<NumberedKey>)| match key {
                 Some((numbers, key)) => {
                     Ok(take(&numbers.values(*key)?, batch.column(*column), None)?)
                 }
                 None => Ok(batch.column(*column).clone()),
             };
-            outputs.iter().map(output).collect()
+            let columns = outputs.iter().map(output).collect::<Result<_>>()?;
+            Ok(RecordBatch::try_new(schema.clone(), columns)?)
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,9 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
-use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
+};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
@@ -20,7 +23,7 @@ use firesteel_catalog::Result;
 use futures::{Stream, TryStreamExt};
 
 use super::{Layout, Plan};
-use crate::error::{DataFusionResult, IntoDataFusion};
+use crate::error::{DataFusionResult, FromDataFusion, IntoDataFusion};
 use crate::storage::Batches;
 
 /// How long a source may keep its thread before other queries, and cancellation, get a turn.
@@ -43,6 +46,22 @@ impl Run<'_> {
         let baseline = BaselineMetrics::new(self.metrics, self.partition);
         let counted = batches.inspect_ok(move |batch| baseline.output_rows().add(batch.num_rows()));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), counted))
+    }
+
+    /// Gives what `convert` makes of each batch of the one input that has rows.
+    pub fn map_batches(
+        &self,
+        context: Arc<TaskContext>,
+        mut convert: impl FnMut(RecordBatch) -> Result<RecordBatch> + Send + 'static,
+    ) -> Result<SendableRecordBatchStream> {
+        let time = MetricBuilder::new(self.metrics).elapsed_compute(self.partition);
+        let input = self.inputs[0].execute(self.partition, context).sql()?;
+        Ok(self.output(input.try_filter(|batch| ready(batch.num_rows() > 0)).and_then(
+            move |batch| {
+                let _timer = time.timer();
+                ready(convert(batch).into_datafusion())
+            },
+        )))
     }
 }
 
@@ -197,8 +216,7 @@ pub fn source_stream(
     run: &Run,
     step: impl FnMut() -> Result<Produced> + Send + 'static,
 ) -> SendableRecordBatchStream {
-    let time = datafusion::physical_plan::metrics::MetricBuilder::new(run.metrics)
-        .elapsed_compute(run.partition);
+    let time = MetricBuilder::new(run.metrics).elapsed_compute(run.partition);
     let state = (step, VecDeque::new(), Instant::now(), time);
     run.output(futures::stream::try_unfold(
         state,

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::shared_columns::{used_columns, with_only};
 
 use crate::plan::build;
-use crate::plan::inspect::{calls_function, shared, walk_plan, walk_with_shared};
+use crate::plan::inspect::{calls_function, past_selections, shared, walk_plan, walk_with_shared};
 
 /// What the readers of a shared subplan want of it.
 pub struct Demand {
@@ -62,15 +62,6 @@ pub fn demands(plan: &LogicalPlan) -> HashMap<usize, Demand> {
         .filter(|(number, _)| !read_elsewhere.contains(number))
         .map(demand)
         .collect()
-}
-
-fn past_selections(plan: &LogicalPlan) -> &LogicalPlan {
-    match plan {
-        LogicalPlan::Projection(own) if own.expr.iter().all(|expr| expr.try_as_col().is_some()) => {
-            past_selections(&own.input)
-        }
-        _ => plan,
-    }
 }
 
 /// One for each column that every reader tests, so that each can move down on its own.

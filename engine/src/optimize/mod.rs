@@ -3,6 +3,7 @@
 
 mod conditions;
 mod demand;
+mod determined_keys;
 mod filters;
 mod from_lists;
 mod outer_joins;
@@ -47,6 +48,7 @@ static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
         Arc::new(ExtractEquijoinPredicate::new()),
         Arc::new(outer_joins::NarrowOuterJoins),
         Arc::new(pivots::GroupPivots),
+        Arc::new(determined_keys::DropDeterminedKeys),
         Arc::new(SingleDistinctToGroupBy::new()),
         Arc::new(OptimizeProjections::new()),
     ])

@@ -163,3 +163,12 @@ pub fn all(conditions: Vec<Expr>) -> Expr {
 pub fn any(conditions: Vec<Expr>) -> Expr {
     chain(Operator::Or, conditions).unwrap_or(lit(false))
 }
+
+/// The columns of `input`, under the names that `schema` has.
+pub fn renamed(input: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
+    let named = columns(&input).into_iter().zip(schema.columns());
+    project(
+        input,
+        named.map(|(value, own)| value.alias_qualified(own.relation, own.name)).collect(),
+    )
+}

@@ -157,3 +157,13 @@ pub fn may_stop_early(plan: &LogicalPlan) -> bool {
         }
     }
 }
+
+/// What is under any projections that only choose columns.
+pub fn past_selections(plan: &LogicalPlan) -> &LogicalPlan {
+    match plan {
+        LogicalPlan::Projection(own) if own.expr.iter().all(|expr| expr.try_as_col().is_some()) => {
+            past_selections(&own.input)
+        }
+        _ => plan,
+    }
+}

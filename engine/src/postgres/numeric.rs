@@ -58,6 +58,15 @@ fn quotient(dividend: i128, divisor: i128) -> i128 {
     }
 }
 
+/// The processor multiplies 64 bits by itself, and they cannot overflow.
+#[inline]
+fn product(one: i128, other: i128) -> Option<i128> {
+    match (i64::try_from(one), i64::try_from(other)) {
+        (Ok(one), Ok(other)) => Some(i128::from(one) * i128::from(other)),
+        _ => one.checked_mul(other),
+    }
+}
+
 /// Divides, rounding halves away from zero.
 pub fn divide_rounded(dividend: i128, divisor: i128) -> i128 {
     let quotient = quotient(dividend, divisor);
@@ -212,11 +221,12 @@ impl Numeric {
     }
 
     /// The coefficient at another scale, rounded; `None` if it overflows.
+    #[inline]
     pub fn rescaled(self, scale: i32) -> Option<i128> {
         match scale.cmp(&self.scale) {
             _ if self.is_zero() => Some(0),
             Ordering::Equal => Some(self.coefficient),
-            Ordering::Greater => self.coefficient.checked_mul(power_of_ten(scale - self.scale)?),
+            Ordering::Greater => product(self.coefficient, power_of_ten(scale - self.scale)?),
             Ordering::Less => Some(
                 power_of_ten(self.scale - scale)
                     .map_or(0, |divisor| divide_rounded(self.coefficient, divisor)),
@@ -269,12 +279,13 @@ impl Numeric {
     }
 
     pub fn times(self, other: Self) -> Result<Self> {
-        let product = self.coefficient.checked_mul(other.coefficient);
+        let product = product(self.coefficient, other.coefficient);
         let narrow = product.and_then(|product| Self::checked(product, self.scale + other.scale));
         narrow.map_or_else(|| Self::from_big(&(self.to_big() * other.to_big())), Ok)
     }
 
     /// The position and value of the leading digit in PostgreSQL's base 10,000.
+    #[inline]
     pub fn leading_group(self) -> (i32, i128) {
         if self.is_zero() {
             return (0, 0);
@@ -382,6 +393,7 @@ impl Numeric {
     }
 
     /// The same value without trailing zeros.
+    #[inline]
     pub fn normalized(self) -> Self {
         if self.is_zero() {
             return Self::ZERO;
@@ -400,6 +412,7 @@ impl Numeric {
 
     /// The stored form: equal values have equal bytes, and bytes sort as values do. It is a
     /// biased exponent and a left-aligned coefficient, both inverted for a negative value.
+    #[inline]
     pub fn encode(self) -> [u8; NUMERIC_WIDTH as usize] {
         let value = if self.digits() > MAX_DIGITS { self.round(self.scale - 1) } else { self };
         let exponent = value.magnitude().clamp(-MAX_EXPONENT, MAX_EXPONENT);
@@ -417,6 +430,7 @@ impl Numeric {
         bytes
     }
 
+    #[inline]
     pub fn decode(bytes: &[u8]) -> Self {
         let (Some(header), Some(digits)) = (bytes.first_chunk(), bytes.last_chunk()) else {
             return Self::ZERO;

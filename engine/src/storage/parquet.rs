@@ -16,7 +16,7 @@ use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use datafusion::parquet::file::metadata::RowGroupMetaData;
+use datafusion::parquet::file::metadata::{PageIndexPolicy, RowGroupMetaData};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use firesteel_catalog::{Base, Column, Error, Result, Type, error};
 use itertools::Itertools;
@@ -47,8 +47,11 @@ pub(super) fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
 pub fn survey(path: &Path) -> Result<Survey> {
     guarded(|| {
         let file = File::open(path)?;
-        let written =
-            ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(damaged)?;
+        let written = ArrowReaderMetadata::load(
+            &file,
+            ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional),
+        )
+        .map_err(damaged)?;
         let (fields, parquet) =
             (written.schema().fields(), written.metadata().file_metadata().schema_descr());
         let roots = parquet.root_schema().get_fields();

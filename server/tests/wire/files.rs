@@ -121,6 +121,28 @@ async fn a_limit_or_a_filter_spares_most_of_a_scan() {
 }
 
 #[tokio::test]
+async fn the_page_index_skips_parts_of_a_row_group() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    let columns: Vec<(_, ArrayRef)> = vec![
+        ("n", Arc::new(Int64Array::from_iter((0..200_000).map(|n| (n != 7).then_some(n))))),
+        ("s", Arc::new(StringArray::from_iter_values((0..200_000).map(|n| format!("{n:06}"))))),
+    ];
+    let properties = WriterProperties::builder().set_data_page_row_count_limit(1000);
+    write_parquet_with(&server.path("t.parquet"), properties.build(), columns);
+    value(&client, "SET firesteel.storage_cache = off").await;
+    for (test, unread, found) in [
+        ("n = 50000", 6, "050000"),
+        ("s IN ('000001', '199999')", 5, "000001\n199999"),
+        ("n IS NULL OR n > 199998", 0, "000007\n199999"),
+    ] {
+        let sql = format!("SELECT s FROM read_parquet('t.parquet') WHERE {test}");
+        assert_eq!(counter(&client, &sql, "FileScanExec", "chunks_unread").await, unread);
+        assert_eq!(value(&client, &sql).await, found);
+    }
+}
+
+#[tokio::test]
 async fn bloom_filters_skip_row_groups_that_bounds_cannot() {
     let server = Server::start(&[]);
     let client = server.connect().await;

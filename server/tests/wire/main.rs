@@ -26,6 +26,7 @@ mod isolation;
 mod limits;
 mod model;
 mod oracle;
+mod plans;
 mod protocol;
 mod psql;
 mod queries;

@@ -9,8 +9,10 @@
 //! | `buckets` | Divides the rows |
 //! | `merge` | The final step of an aggregation |
 //! | `window`, `order` | Window functions |
+//! | `leaders` | Drops rows ahead of a window whose first ranks alone are wanted |
 
 mod buckets;
+mod leaders;
 mod merge;
 mod order;
 mod window;
@@ -34,6 +36,7 @@ use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use itertools::Itertools;
+pub use leaders::WindowTopExec;
 pub use merge::MergeGroups;
 use parking_lot::Mutex;
 pub use window::{Function as WindowFunction, Windows};

@@ -2,15 +2,28 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::SortOptions;
+use arrow::datatypes::Float64Type;
 use arrow::row::{RowConverter, SortField};
+use datafusion::physical_expr::PhysicalSortExpr;
 use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use crate::encoding::integers;
 use crate::exec::bounds;
+use crate::exec::expression::evaluate_all;
 use crate::exec::keys::rows_by_number;
+use crate::postgres::float;
+
+/// The values of `order` for the rows of `batch`.
+pub fn sort_keys(
+    order: &[PhysicalSortExpr],
+    batch: &RecordBatch,
+) -> Result<Vec<(ArrayRef, SortOptions)>> {
+    let values = evaluate_all(order.iter().map(|key| &key.expr), batch)?;
+    Ok(values.into_iter().zip(order.iter().map(|key| key.options)).collect())
+}
 
 /// A row's keys and its number must fit one 128-bit integer.
 const KEY_BITS: u32 = u128::BITS - u32::BITS;
@@ -30,17 +43,11 @@ impl Sorted {
         count: usize,
         keys: &[(ArrayRef, SortOptions)],
     ) -> Result<Self> {
-        let (starts, mut rows) =
-            rows_by_number(partitions.iter().map(|&own| own as u32).zip(0..), count);
-        let codes = packed(keys, rows.len()).map_or_else(|| ranked(keys), Ok)?;
-        let mut coded = rows
-            .iter()
-            .map(|&row| codes[row as usize] << u32::BITS | u128::from(row))
-            .collect_vec();
+        let (starts, mut coded) = coded(partitions, count, keys)?;
         starts
             .windows(2)
             .for_each(|ends| coded[ends[0] as usize..ends[1] as usize].sort_unstable());
-        rows.iter_mut().zip(&coded).for_each(|(row, &code)| *row = code as u32);
+        let rows = coded.iter().map(|&code| code as u32).collect();
         let changes = coded.windows(2).map(|pair| (pair[0] ^ pair[1]) >> u32::BITS != 0);
         let mut starts_peers = [true].into_iter().chain(changes).collect_vec();
         starts[..count].iter().for_each(|&start| starts_peers[start as usize] = true);
@@ -53,11 +60,46 @@ impl Sorted {
     }
 }
 
-/// Each row's keys side by side, if they are integers with narrow enough ranges.
+/// Where each partition starts, and each row as an integer that sorts as it does and ends in its number.
+fn coded(
+    partitions: &[usize],
+    count: usize,
+    keys: &[(ArrayRef, SortOptions)],
+) -> Result<(Vec<u32>, Vec<u128>)> {
+    let (starts, rows) = rows_by_number(partitions.iter().map(|&own| own as u32).zip(0..), count);
+    let codes = packed(keys, rows.len()).map_or_else(|| ranked(keys), Ok)?;
+    let code = |&row: &u32| codes[row as usize] << u32::BITS | u128::from(row);
+    Ok((starts, rows.iter().map(code).collect()))
+}
+
+/// For each row, whether its rank in its partition is at most `limit`, which is not zero.
+pub fn are_leading(
+    partitions: &[usize],
+    count: usize,
+    keys: &[(ArrayRef, SortOptions)],
+    limit: usize,
+) -> Result<Vec<bool>> {
+    let ((starts, mut coded), mut verdicts) =
+        (coded(partitions, count, keys)?, vec![false; partitions.len()]);
+    for ends in starts.windows(2) {
+        let own = &mut coded[ends[0] as usize..ends[1] as usize];
+        let last =
+            if own.len() > limit { *own.select_nth_unstable(limit - 1).1 } else { u128::MAX };
+        own.iter().for_each(|&code| {
+            verdicts[code as u32 as usize] = code >> u32::BITS <= last >> u32::BITS
+        });
+    }
+    Ok(verdicts)
+}
+
+/// Each row's keys side by side, if they are numbers with narrow enough ranges.
 fn packed(keys: &[(ArrayRef, SortOptions)], rows: usize) -> Option<Vec<u128>> {
     let (mut codes, mut used) = (vec![0u128; rows], 0);
     for (key, options) in keys {
-        let values = integers::from_array(key)?;
+        let values = match key.as_primitive_opt::<Float64Type>() {
+            Some(floats) => floats.values().iter().map(|&own| float::rank(own)).collect(),
+            None => integers::from_array(key)?,
+        };
         let (least, greatest) = bounds(&values);
         // With room for NULL at either end.
         let top = u128::from(greatest.abs_diff(least)) + 2;

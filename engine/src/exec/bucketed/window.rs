@@ -17,9 +17,8 @@ use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, WindowExpr};
 use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use firesteel_catalog::Result;
-use itertools::Itertools;
 
-use super::order::Sorted;
+use super::order::{Sorted, sort_keys};
 use super::{Work, number_groups};
 use crate::error::FromDataFusion;
 use crate::exec::expression::evaluate_all;
@@ -259,8 +258,7 @@ impl Work for Windows {
 
     fn run(&self, bucket: RecordBatch) -> Result<RecordBatch> {
         let (partitions, keys) = number_groups(&evaluate_all(&self.keys, &bucket)?)?;
-        let order = evaluate_all(self.order.iter().map(|key| &key.expr), &bucket)?;
-        let order = order.into_iter().zip(self.order.iter().map(|key| key.options)).collect_vec();
+        let order = sort_keys(&self.order, &bucket)?;
         let sorted = Sorted::new(&partitions, keys[0].len(), &order)?;
         let mut columns =
             take_arrays(bucket.columns(), &UInt32Array::from(sorted.rows.clone()), None)?;

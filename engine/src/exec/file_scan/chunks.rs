@@ -31,6 +31,7 @@ pub struct FileChunks {
     next_split: Arc<AtomicUsize>,
     key_sets: KeySets,
     skipped: Count,
+    chunks_unread: Count,
     open: Open,
     pub chunk: Chunk,
 }
@@ -42,7 +43,7 @@ impl FileChunks {
         partition: Option<usize>,
         next_split: Arc<AtomicUsize>,
         key_sets: KeySets,
-        skipped: Count,
+        counter: impl Fn(&'static str) -> Count,
     ) -> Self {
         let splits = match partition {
             Some(own) => scan.partitions.get(own).cloned().unwrap_or_default(),
@@ -53,7 +54,8 @@ impl FileChunks {
             splits,
             next_split,
             key_sets,
-            skipped,
+            skipped: counter("row_groups_skipped"),
+            chunks_unread: counter("chunks_unread"),
             open: Open::nothing(),
             chunk: Chunk::default(),
         }
@@ -106,6 +108,7 @@ impl FileChunks {
                 return Ok(if self.key_sets.iter().any(misses) || reader.is_ruled_out(request) {
                     skip()
                 } else {
+                    self.chunks_unread.add(reader.chunks_ruled_out());
                     Open::Pages(Box::new(reader))
                 });
             }

@@ -12,7 +12,7 @@ use foldhash::quality::FixedState;
 use itertools::Itertools;
 
 use super::FileScanExec;
-use crate::encoding::{ColumnStatistics, Spread, compact, integers};
+use crate::encoding::{ColumnStatistics, Spread, compact, integers, sampled};
 use crate::error::FromDataFusion;
 use crate::exec::{BATCH_ROWS, bounds};
 use crate::storage::Cacheable;
@@ -65,8 +65,7 @@ impl FileScanExec {
 
     fn read_sample(&self, group: &Cacheable, column: usize) -> Result<Sample> {
         let rows = (group.whole.rows() as usize).min(MAX_BATCHES * BATCH_ROWS);
-        // An odd stride does not fall in step with data that repeats in even runs.
-        let stride = (rows / SAMPLE_ROWS) | 1;
+
         let (mut statistics, mut rows_read) = (ColumnStatistics::default(), 0);
         let mut parts = vec![new_empty_array(self.request.schema.field(column).data_type())];
         for batch in group.whole.read(&self.request.only(&[column]), &|_| {})?.take(MAX_BATCHES) {
@@ -76,8 +75,7 @@ impl FileScanExec {
             hashes
                 .iter()
                 .for_each(|hash| statistics.observe_hash(FixedState::default().hash_one(hash)));
-            let first = (stride - rows_read % stride) % stride;
-            let picks = (first..values.len()).step_by(stride).map(|row| row as u32);
+            let picks = sampled(rows / SAMPLE_ROWS, rows_read, values.len()).map(|row| row as u32);
             parts.push(take(&values, &UInt32Array::from_iter_values(picks), None)?);
             rows_read += values.len();
         }

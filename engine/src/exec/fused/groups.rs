@@ -4,16 +4,18 @@
 //! that is cheaper, and one key then simply has two numbers.
 
 use super::hashed::Hashed;
-use super::kernels;
+use super::packing::Packing;
+use super::{VECTOR_ROWS, kernels};
 use crate::exec::BATCH_ROWS;
+use crate::exec::keys::IntegerTable;
 
 /// Past this many slots, an array is used only if the table has several rows for each.
 const MAX_SPARSE_SLOTS: usize = 1 << 21;
 const MAX_SLOTS: usize = 1 << 26;
 /// With more groups than this in a hash table, a thread hands them on and starts again.
 const MAX_HASHED_GROUPS: usize = 1 << 21;
-/// A hash table with this many groups is judged by how much it has reduced its input.
-const TRIAL_GROUPS: usize = 1 << 17;
+/// From this many groups on, a hash table is judged by how much it has reduced its input.
+const TRIAL_GROUPS: usize = 1 << 14;
 const NO_GROUP: u32 = u32::MAX;
 
 /// One key column of a vector, with bounds that hold for it.
@@ -33,7 +35,25 @@ enum Index {
     /// A new group whenever the keys change. Ideal for sorted keys, and cheapest for keys that
     /// seldom repeat.
     Runs,
+    /// A hash table, for keys that fit 64 bits together.
+    Packed(Packing, IntegerTable),
     Hash(Hashed),
+}
+
+impl Index {
+    fn hashing(bounds: Vec<(i64, i64)>) -> Self {
+        match Packing::new(bounds) {
+            Some(packing) => Self::Packed(packing, IntegerTable::with_capacity(0)),
+            None => Self::Hash(Hashed::new()),
+        }
+    }
+}
+
+/// Whether so few rows have repeated a group that there are likely more groups than a table may hold.
+/// Random keys repeat in proportion to the share of them that has been seen.
+fn is_futile(groups: usize, rows: usize) -> bool {
+    let expected = (rows / 32).min(groups * groups / (2 * MAX_HASHED_GROUPS));
+    groups >= TRIAL_GROUPS && rows - groups < expected
 }
 
 pub struct Groups {
@@ -82,7 +102,7 @@ impl Groups {
             Index::Slots { .. } => false,
             // Earlier groups will get no more rows, so nothing is gained by keeping them.
             Index::Runs => self.len() >= BATCH_ROWS,
-            Index::Hash(_) => self.len() >= MAX_HASHED_GROUPS,
+            Index::Packed(..) | Index::Hash(_) => self.len() >= MAX_HASHED_GROUPS,
         }
     }
 
@@ -90,6 +110,7 @@ impl Groups {
         let index = match &self.index {
             Index::Slots { groups, .. } => size_of_val(&groups[..]),
             Index::Runs => 0,
+            Index::Packed(_, table) => table.bytes(),
             Index::Hash(table) => table.bytes(),
         };
         index + self.keys.capacity() * size_of::<i64>()
@@ -158,6 +179,12 @@ impl Groups {
                         .for_each(|(&group, &key)| stored[group as usize * width + position] = key);
                 }
             }
+            Index::Packed(packing, table) => {
+                let codes = &mut [0; VECTOR_ROWS][..out.len()];
+                packing.pack(keys, codes);
+                table.number(codes, out, |row| _ = add(stored, row));
+                out.iter_mut().for_each(|out| *out += self.first_indexed as u32);
+            }
             Index::Hash(table) => table.assign(keys, stored, out),
         }
     }
@@ -167,11 +194,16 @@ impl Groups {
             bounds.iter().zip(keys).all(|(&(low, high), keys)| low <= keys.low && keys.high <= high)
         };
         let indexed = self.len() - self.first_indexed;
-        match &self.index {
+        match &mut self.index {
             Index::Slots { bounds, .. } if covers(bounds) => {}
-            Index::Hash(_) if indexed >= TRIAL_GROUPS && indexed > self.indexed_rows / 32 * 31 => {
+            Index::Packed(..) | Index::Hash(_) if is_futile(indexed, self.indexed_rows) => {
                 self.bypassed_rows = 16 * self.indexed_rows;
                 self.restart(Index::Runs);
+            }
+            Index::Packed(packing, _) => {
+                if let Some(bounds) = packing.outgrown_by(keys) {
+                    self.restart(Index::hashing(bounds));
+                }
             }
             Index::Hash(_) => {}
             _ if are_sorted || self.bypassed_rows > 0 => self.restart(Index::Runs),
@@ -182,13 +214,13 @@ impl Groups {
                     let wider = widened(bounds, &needed);
                     match slot_count(&wider) <= self.max_slots {
                         true => self.build_slots(wider),
-                        false => self.restart(Index::Hash(Hashed::new())),
+                        false => self.restart(Index::hashing(wider)),
                     }
                 } else if slot_count(&needed) <= self.max_slots {
                     self.restart(Index::Runs);
                     self.build_slots(needed);
                 } else {
-                    self.restart(Index::Hash(Hashed::new()));
+                    self.restart(Index::hashing(needed));
                 }
             }
         }

@@ -1,13 +1,13 @@
 //! A hash table that numbers keys, a vector at a time. The keys themselves are kept elsewhere.
 
+use std::hint::{black_box, select_unpredictable};
+
+use prefetch_index::prefetch_index;
+
 use super::VECTOR_ROWS;
 use super::groups::Keys;
 use crate::exec::key_filter::scramble;
-
-/// Loads for this many rows are started together, so that their cache misses overlap.
-const LOOKAHEAD: usize = 64;
-/// A smaller table is in the processor's cache anyway.
-const CACHED_SLOTS: usize = 1 << 15;
+use crate::exec::keys::LOOKAHEAD;
 
 /// The keys of one vector's rows, and those that have been numbered.
 pub trait Store {
@@ -59,28 +59,33 @@ impl Hashed {
         }
     }
 
-    /// The slots first, and then the keys that they lead to.
-    fn fetch(&self, hashes: &[u64], store: &impl Store) {
-        let (mut numbers, mut count) = ([0; LOOKAHEAD], 0);
-        for &hash in hashes {
-            let slot = self.slots[hash as u32 as usize & (self.slots.len() - 1)];
-            numbers[count % LOOKAHEAD] = slot.successor;
-            count += usize::from((slot.hash == hash as u32) & (slot.successor != 0));
-        }
-        std::hint::black_box(
-            numbers[..count].iter().fold(0, |sum, &own| sum ^ store.touch(own as usize - 1)),
-        );
-    }
-
-    /// Writes the number of each row's key to `out`.
+    /// Writes the number of each row's key to `out`. Slots are read first, then the keys that they
+    /// lead to, each with its cache misses overlapped. Only what is left takes the branching search.
     pub fn number(&mut self, hashes: &[u64], store: &mut impl Store, out: &mut [u32]) {
         self.make_room(out.len());
         let mask = self.slots.len() - 1;
+        let (mut likely, mut open) = (vec![0; out.len()], vec![0; out.len()]);
+        let (mut found, mut missed) = (0, 0);
         for (row, (out, &hash)) in out.iter_mut().zip(hashes).enumerate() {
-            if row % LOOKAHEAD == 0 && mask >= CACHED_SLOTS {
-                self.fetch(&hashes[row..hashes.len().min(row + LOOKAHEAD)], store);
+            if let Some(&ahead) = hashes.get(row + LOOKAHEAD) {
+                prefetch_index(&self.slots, ahead as u32 as usize & mask);
             }
-            let (hash, mut at) = (hash as u32, hash as u32 as usize & mask);
+            let hash = hash as u32;
+            let [first, second] = [0, 1].map(|step| self.slots[(hash as usize + step) & mask]);
+            let later = select_unpredictable(second.hash == hash, second.successor, 0);
+            let successor = select_unpredictable(first.hash == hash, first.successor, later);
+            *out = successor.wrapping_sub(1);
+            (likely[found], open[missed]) = (row, row);
+            found += usize::from(successor != 0);
+            missed += usize::from(successor == 0);
+        }
+        open.truncate(missed);
+        for rows in likely[..found].chunks(2 * LOOKAHEAD) {
+            black_box(rows.iter().fold(0, |sum, &row| sum ^ store.touch(out[row] as usize)));
+            open.extend(rows.iter().filter(|&&row| !store.is_same(row, out[row] as usize)));
+        }
+        for row in open {
+            let (hash, mut at) = (hashes[row] as u32, hashes[row] as u32 as usize & mask);
             while let Some(number) = self.slots[at].successor.checked_sub(1)
                 && (self.slots[at].hash != hash || !store.is_same(row, number as usize))
             {
@@ -90,7 +95,7 @@ impl Hashed {
                 self.slots[at] = Slot { hash, successor: store.add(row) as u32 + 1 };
                 self.used += 1;
             }
-            *out = self.slots[at].successor - 1;
+            out[row] = self.slots[at].successor - 1;
         }
     }
 
@@ -105,48 +110,32 @@ impl Hashed {
                 .for_each(|(hash, &key)| *hash = scramble(*hash as i64 ^ key));
         }
         let (hashes, count) = (&hashes[..out.len()], stored.len() / keys.len());
-        macro_rules! by_width {
-            ($($width:literal)*) => {
-                match keys.len() {
-                    $($width => {
-                        let columns: [_; $width] = std::array::from_fn(|at| keys[at].values);
-                        self.number(hashes, &mut Integers { columns, stored, count }, out)
-                    })*
-                    _ => {
-                        let columns: Vec<_> = keys.iter().map(|own| own.values).collect();
-                        self.number(hashes, &mut Integers { columns, stored, count }, out)
-                    }
-                }
-            };
-        }
-        // The loops over few keys are then unrolled.
-        by_width!(1 2 3 4)
+        self.number(hashes, &mut Integers { keys, stored, count }, out)
     }
 }
 
-struct Integers<'a, C> {
-    columns: C,
+struct Integers<'a> {
+    keys: &'a [Keys<'a>],
     stored: &'a mut Vec<i64>,
     count: usize,
 }
 
-impl<'a, C: AsRef<[&'a [i64]]>> Store for Integers<'a, C> {
+impl Store for Integers<'_> {
     #[inline]
     fn is_same(&self, row: usize, number: usize) -> bool {
-        let columns = self.columns.as_ref();
-        let known = &self.stored[number * columns.len()..][..columns.len()];
-        columns.iter().zip(known).fold(true, |all, (own, &key)| all & (own[row] == key))
+        let known = &self.stored[number * self.keys.len()..];
+        self.keys.iter().zip(known).fold(true, |all, (own, &key)| all & (own.values[row] == key))
     }
 
     #[inline]
     fn add(&mut self, row: usize) -> usize {
-        self.stored.extend(self.columns.as_ref().iter().map(|own| own[row]));
+        self.stored.extend(self.keys.iter().map(|own| own.values[row]));
         self.count += 1;
         self.count - 1
     }
 
     #[inline]
     fn touch(&self, number: usize) -> u8 {
-        self.stored[number * self.columns.as_ref().len()] as u8
+        self.stored[number * self.keys.len()] as u8
     }
 }

@@ -15,7 +15,7 @@
 //! | `scan`, `aggregate`, `streamed` | The operators |
 //! | `source` | Chunks from the cache or from files |
 //! | `filter`, `top` | A chunk's selection vector |
-//! | `map_side`, `groups`, `hashed`, `dictionary`, `accumulators` | Map-side aggregation |
+//! | `map_side`, `groups`, `packing`, `hashed`, `dictionary`, `accumulators` | Map-side aggregation |
 //! | `kernels` | The loops, compiled for each instruction set |
 
 mod accumulators;
@@ -29,6 +29,7 @@ mod hashed;
 mod kernels;
 mod lookup;
 mod map_side;
+mod packing;
 mod program;
 mod scan;
 mod source;

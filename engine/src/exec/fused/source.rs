@@ -161,7 +161,7 @@ impl Cursor {
                 own,
                 next,
                 filter.key_sets.clone(),
-                counter("row_groups_skipped"),
+                counter,
             ))),
         };
         let tested_columns =

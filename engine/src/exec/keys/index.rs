@@ -2,8 +2,9 @@
 
 use multiversion::multiversion;
 
+use super::IntegerTable;
 use crate::exec::fused::bounds;
-use crate::exec::key_filter::{is_dense, scramble};
+use crate::exec::key_filter::is_dense;
 
 pub const MISSING: u32 = u32::MAX;
 
@@ -14,18 +15,12 @@ pub struct Word {
     rank: u32,
 }
 
-#[derive(Clone, Copy)]
-pub struct Slot {
-    key: i64,
-    number: u32,
-}
-
 pub enum Index {
     /// Two bits for each value, which stay in the processor's cache where a table of row numbers
     /// would not. Keys are numbered in their order, and the last word is empty.
     Dense { min: i64, words: Vec<Word> },
-    /// Open addressing, at most half full. Keys are numbered as they come.
-    Sparse(Vec<Slot>),
+    /// Keys are numbered as they come.
+    Sparse(IntegerTable),
 }
 
 impl Index {
@@ -33,7 +28,7 @@ impl Index {
     pub fn bytes_for(keys: &[i64]) -> usize {
         match dense_range(keys) {
             Some((_, span)) => span as usize / 32 * size_of::<Word>(),
-            None => (2 * keys.len()).next_power_of_two() * size_of::<Slot>(),
+            None => IntegerTable::bytes_for(keys.len()),
         }
     }
 
@@ -53,7 +48,11 @@ impl Index {
     pub fn find(&self, keys: &[i64]) -> Vec<u32> {
         match self {
             Self::Dense { min, words } => find_dense(*min, words, keys),
-            Self::Sparse(slots) => find_sparse(slots, keys),
+            Self::Sparse(table) => {
+                let mut numbers = vec![0; keys.len()];
+                table.find(keys, &mut numbers);
+                numbers
+            }
         }
     }
 }
@@ -103,53 +102,11 @@ fn find_dense(min: i64, words: &[Word], keys: &[i64]) -> Vec<u32> {
     numbers
 }
 
-/// Loads from this many slots are started together, so that their cache misses overlap.
-const LOOKAHEAD: usize = 64;
-
-fn touch(slots: &[Slot], keys: &[i64]) {
-    let sum = keys
-        .iter()
-        .fold(0, |sum, &key| sum ^ slots[scramble(key) as usize & (slots.len() - 1)].number);
-    std::hint::black_box(sum);
-}
-
-/// The slot that has `key`, or the empty one where it belongs.
-#[inline]
-fn place(slots: &[Slot], key: i64) -> usize {
-    let mut at = scramble(key) as usize & (slots.len() - 1);
-    while slots[at].key != key && slots[at].number != MISSING {
-        at = (at + 1) & (slots.len() - 1);
-    }
-    at
-}
-
 fn sparse(keys: &[i64]) -> (Index, Vec<u32>, usize) {
-    let mut slots = vec![Slot { key: 0, number: MISSING }; (2 * keys.len()).next_power_of_two()];
-    let (mut numbers, mut count) = (Vec::with_capacity(keys.len()), 0);
-    for keys in keys.chunks(LOOKAHEAD) {
-        touch(&slots, keys);
-        for &key in keys {
-            let at = place(&slots, key);
-            if slots[at].number == MISSING {
-                slots[at] = Slot { key, number: count };
-                count += 1;
-            }
-            numbers.push(slots[at].number);
-        }
-    }
-    (Index::Sparse(slots), numbers, count as usize)
-}
-
-fn find_sparse(slots: &[Slot], keys: &[i64]) -> Vec<u32> {
-    const CACHED_SLOTS: usize = 1 << 14;
-    let mut numbers = Vec::with_capacity(keys.len());
-    for keys in keys.chunks(LOOKAHEAD) {
-        if slots.len() > CACHED_SLOTS {
-            touch(slots, keys);
-        }
-        numbers.extend(keys.iter().map(|&key| slots[place(slots, key)].number));
-    }
-    numbers
+    let (mut table, mut numbers) = (IntegerTable::with_capacity(keys.len()), vec![0; keys.len()]);
+    table.number(keys, &mut numbers, |_| {});
+    let count = table.len();
+    (Index::Sparse(table), numbers, count)
 }
 
 #[cfg(test)]

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
-use datafusion::common::{Column, DFSchema};
-use datafusion::logical_expr::{Aggregate, Expr};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -57,9 +57,22 @@ pub fn compile_call(
     Ok((Arc::new(built), call.params.filter.map(|filter| compile(&filter, logical)).transpose()?))
 }
 
+/// What an aggregate computes. Each key and call comes with the name of its column.
+pub struct Grouping {
+    pub keys: Vec<(Expr, String)>,
+    pub calls: Vec<(Expr, String)>,
+    /// By the statistics of its keys.
+    pub most_groups: Option<f64>,
+}
+
 impl Planner<'_> {
+    /// The combinations that the columns of `keys` can have. `input` must have been planned.
+    pub(super) fn most_groups(&self, input: &LogicalPlan, keys: &[Expr]) -> Option<f64> {
+        let columns = keys.iter().flat_map(Expr::column_refs).unique();
+        columns.map(|own| self.domain(input, &Expr::Column(own.clone()))?.distinct).product()
+    }
     pub(super) fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Planned> {
-        let Grouped { input, keys } = self.grouped(aggregate)?;
+        let Grouped { input, keys, calls } = self.grouped(aggregate)?;
         let fields = aggregate.schema.fields();
         let (mut named, mut outputs) = (Vec::<(Expr, String)>::new(), Vec::new());
         for ((key, numbered), field) in keys.into_iter().zip(fields) {
@@ -68,12 +81,18 @@ impl Planner<'_> {
             outputs.push((known.unwrap_or(named.len()), numbered));
             named.extend(known.is_none().then_some((key, name)));
         }
-        let planned = self.aggregate_by(aggregate, &named, input.planned, &input.schema)?;
+        let names = fields.iter().skip(outputs.len()).map(|field| field.name().clone());
+        let grouping = Grouping {
+            keys: named,
+            calls: calls.into_iter().zip(names).collect(),
+            most_groups: self.most_groups(&aggregate.input, &aggregate.group_expr),
+        };
+        let planned = self.aggregate_by(&grouping, input.planned, &input.schema)?;
         if outputs.iter().all(|(_, numbered)| numbered.is_none()) {
             return Ok(planned);
         }
         let own = planned.plan.schema();
-        outputs.extend((named.len()..own.fields().len()).map(|column| (column, None)));
+        outputs.extend((grouping.keys.len()..own.fields().len()).map(|column| (column, None)));
         let field = |((column, numbered), wanted): (&(usize, Option<_>), &FieldRef)| match numbered
         {
             Some(_) => wanted.as_ref().clone().with_nullable(true),
@@ -84,11 +103,10 @@ impl Planner<'_> {
         Ok(planned.with(plan))
     }
 
-    /// Groups by `named` in place of the aggregate's own keys. `logical` names the columns of `input`.
-    fn aggregate_by(
+    /// `logical` names the columns of `input`.
+    pub(super) fn aggregate_by(
         &self,
-        aggregate: &Aggregate,
-        named: &[(Expr, String)],
+        Grouping { keys: named, calls, most_groups: most }: &Grouping,
         input: Planned,
         logical: &DFSchema,
     ) -> Result<Planned> {
@@ -97,12 +115,8 @@ impl Planner<'_> {
         let group_by = PhysicalGroupBy::new_single(
             keys.iter().cloned().zip(named.iter().map(|own| own.1.clone())).collect(),
         );
-        let fields = aggregate.schema.fields().iter().skip(aggregate.group_expr.len());
-        let calls = aggregate
-            .aggr_expr
-            .iter()
-            .zip(fields)
-            .map(|(call, field)| compile_call(call, field.name(), logical, schema.clone()));
+        let calls =
+            calls.iter().map(|(call, name)| compile_call(call, name, logical, schema.clone()));
         let (calls, filters): (Vec<_>, Vec<_>) = calls.process_results(|calls| calls.unzip())?;
         let step = |mode, group_by, input: Plan| {
             AggregateExec::try_new(
@@ -116,13 +130,7 @@ impl Planner<'_> {
             .sql()
         };
         let is_spread = |plan: &Plan| plan.output_partitioning().partition_count() > 1;
-        let counted = |key: &Expr| {
-            let domain = |column: &Column| {
-                self.domain(&aggregate.input, &Expr::Column(column.clone()))?.distinct
-            };
-            key.column_refs().into_iter().map(domain).product::<Option<f64>>()
-        };
-        let most: Option<f64> = aggregate.group_expr.iter().map(counted).product();
+
         let groups =
             most.map_or(input.rows * DEFAULT_GROUP_RATIO, |most| most.min(input.rows).max(1.0));
         // An estimate of rows may be far too low, so it never leaves the merge to one thread.

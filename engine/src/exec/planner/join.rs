@@ -3,13 +3,14 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `cluster`, `order` | Finds inner joins that may run in any order, and the cheapest one |
-//! | `grouped` | Those under an aggregate |
+//! | `grouped`, `early` | Those under an aggregate |
 //! | `strategy` | Chooses how one join is done |
 //! | `shared`, `operators` | Build the tuned operator, and DataFusion's |
 //! | `colocation` | Brings matching rows into one partition |
 
 mod cluster;
 mod colocation;
+mod early;
 mod grouped;
 mod operators;
 mod order;

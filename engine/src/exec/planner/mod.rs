@@ -9,6 +9,8 @@ mod exchange;
 mod hints;
 mod join;
 mod order;
+mod ranks;
+mod repeats;
 mod scan;
 mod sources;
 
@@ -94,6 +96,8 @@ struct Planner<'a> {
     demands: HashMap<usize, Demand>,
     /// By the address of the logical node.
     scans: HashMap<usize, sources::Source>,
+    /// The greatest rank that is wanted of a window, by the window's address.
+    rank_limits: HashMap<usize, usize>,
     /// The working tables that a round scans more than once.
     reread: HashSet<String>,
     /// Whether what is being planned runs in each round of a recursive query.
@@ -104,20 +108,13 @@ struct Planner<'a> {
 }
 
 pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<(Plan, Vec<HintOutcome>)> {
-    let mut planner = Planner {
-        executor,
-        settings: executor.context.settings(),
-        shared: HashMap::new(),
-        reread: HashSet::new(),
-        is_in_rounds: false,
-        has_joins: false,
-        outcomes: Vec::new(),
-        observers: Vec::new(),
-        scans: HashMap::new(),
-        demands: HashMap::new(),
-    };
+    let mut planner = Planner::new(executor);
     let hints = hints::hints_in(&logical);
-    let logical = optimize(inline_single_uses(logical)?)?;
+    let mut logical = inline_single_uses(logical)?;
+    if planner.settings.fast_paths {
+        logical = planner.share_repeats(logical)?;
+    }
+    let logical = optimize(logical)?;
     walk_with_shared(&logical, &mut |node| {
         planner.has_joins |= matches!(node, LogicalPlan::Join(_))
     });
@@ -129,7 +126,23 @@ pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<(Plan, Vec<Hint
     Ok((planner.reporting(plan)?, planner.outcomes))
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(executor: &'a Executor) -> Self {
+        Self {
+            rank_limits: HashMap::new(),
+            executor,
+            settings: executor.context.settings(),
+            shared: HashMap::new(),
+            reread: HashSet::new(),
+            is_in_rounds: false,
+            has_joins: false,
+            outcomes: Vec::new(),
+            observers: Vec::new(),
+            scans: HashMap::new(),
+            demands: HashMap::new(),
+        }
+    }
+
     fn optimized(&mut self, logical: LogicalPlan) -> Result<Planned> {
         self.node(&optimize(logical)?)
     }
@@ -241,6 +254,11 @@ impl Planner<'_> {
     }
 
     fn filter(&mut self, filter: &Filter) -> Result<Planned> {
+        if let Some((window, limit)) =
+            ranks::rank_limit(filter).filter(|_| self.settings.fast_paths)
+        {
+            self.rank_limits.insert(std::ptr::from_ref(window).addr(), limit);
+        }
         let mut input = self.node(&filter.input)?;
         let conjuncts = compile_conjuncts(&filter.predicate, filter.input.schema())?;
         let mut filtered =

@@ -17,7 +17,7 @@ use super::{MIN_TUNED_ROWS, Planned, Planner, exchange};
 use crate::encoding::CHUNK_ROWS;
 use crate::error::FromDataFusion;
 use crate::exec::Plan;
-use crate::exec::bucketed::{BucketedExec, WindowFunction, Windows};
+use crate::exec::bucketed::{BucketedExec, WindowFunction, WindowTopExec, Windows};
 use crate::exec::expression::{compile, compile_all, compile_order};
 use crate::exec::operator::Operator;
 
@@ -108,7 +108,7 @@ impl Planner<'_> {
 
     /// All functions of one node have the same partitioning and order.
     pub(super) fn window(&mut self, window: &Window) -> Result<Planned> {
-        let input = self.node(&window.input)?;
+        let mut input = self.node(&window.input)?;
         let (logical, mut tuned) = (window.input.schema(), Vec::new());
         let (mut functions, mut keys, mut order) = (Vec::new(), Vec::new(), Vec::new());
         for (call, field) in window
@@ -145,6 +145,11 @@ impl Planner<'_> {
                     .filter(|_| !is_filtered),
             );
             functions.push(function);
+        }
+        let limit = self.rank_limits.remove(&std::ptr::from_ref(window).addr());
+        if let Some(limit) = limit.filter(|_| input.rows >= MIN_TUNED_ROWS && !order.is_empty()) {
+            input.plan = WindowTopExec { keys: keys.clone(), order: order.clone(), limit }
+                .over(vec![input.plan])?;
         }
         let partitions = self.settings.shuffle_partitions;
         let together = exchange::bring_together(input.plan.clone(), keys.clone(), partitions)?;

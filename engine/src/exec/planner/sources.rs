@@ -184,6 +184,11 @@ impl Planner<'_> {
         self.scans.insert(std::ptr::from_ref(scan).addr(), source);
     }
 
+    /// Of all the scans that have been planned.
+    pub(super) fn scanned_rows(&self) -> f64 {
+        self.scans.values().map(|own| own.rows).sum()
+    }
+
     fn sources(&self, plan: &LogicalPlan, expr: &Expr, purpose: Purpose) -> Vec<(&Source, usize)> {
         let mut found = Vec::new();
         plain_column(expr, plan)

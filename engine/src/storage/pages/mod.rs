@@ -8,12 +8,14 @@
 //! |---|---|
 //! | `column` | One column's pages |
 //! | `bloom` | Its Bloom filter |
+//! | `index` | The bounds of its pages |
 //! | `hybrid` | Their codes and NULL flags |
 //! | `values` | Their numbers and text |
 
 mod bloom;
 mod column;
 mod hybrid;
+mod index;
 mod values;
 
 use std::fs::File;
@@ -28,6 +30,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use column::ColumnPages;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use firesteel_catalog::{Result, Type};
+use index::PageIndex;
 use itertools::Itertools;
 
 use super::parquet::{damaged, guarded};
@@ -39,6 +42,7 @@ pub struct RowGroup {
     rows: usize,
     /// For each of a request's columns, its pages if they can be decoded here.
     columns: Vec<Option<ColumnPages>>,
+    index: PageIndex,
 }
 
 impl RowGroup {
@@ -50,7 +54,7 @@ impl RowGroup {
         columns: impl Iterator<Item = Option<(usize, Type)>>,
     ) -> Result<Self> {
         let open = || {
-            let (file, group) = (Arc::new(File::open(path)?), footer.metadata().row_group(group));
+            let (file, stored) = (Arc::new(File::open(path)?), footer.metadata().row_group(group));
             let schema = footer.parquet_schema();
             let leaf_of = |root| {
                 (root..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == root)
@@ -59,10 +63,13 @@ impl RowGroup {
                 let Some((root, ty)) = column else { return Ok(None) };
                 let Some(leaf) = leaf_of(root) else { return Ok(None) };
                 let read_as = footer.schema().field(root).data_type();
-                ColumnPages::open(&file, group.column(leaf), read_as, ty)
+                ColumnPages::open(&file, stored.column(leaf), read_as, ty)
+                    .map(|own| own.map(|own| (own, leaf)))
             };
-            let rows = usize::try_from(group.num_rows()).map_err(damaged)?;
-            Ok(Self { path: path.to_owned(), rows, columns: columns.map(pages).try_collect()? })
+            let rows = usize::try_from(stored.num_rows()).map_err(damaged)?;
+            let (columns, leaves) = columns.map(pages).map_ok(Option::unzip).try_collect()?;
+            let index = PageIndex { footer: footer.metadata().clone(), group, leaves };
+            Ok(Self { path: path.to_owned(), rows, columns, index })
         };
         guarded(open).map_err(|error| in_file(error, path))
     }
@@ -94,6 +101,8 @@ pub struct ChunkReader {
     group: RowGroup,
     others: Option<Others>,
     live: Option<BooleanBuffer>,
+    /// For each chunk, whether the bounds of its pages leave it. Empty if they were not asked.
+    verdicts: Vec<bool>,
     /// Those of the current chunk.
     rows: Range<usize>,
     /// What stands for a column that has not been read.
@@ -116,7 +125,10 @@ impl ChunkReader {
             }
         };
         let unread = Arc::new(EncodedColumn::of(&new_null_array(&DataType::Null, 0)));
-        Ok(Some(Self { group, others, live: split.live.clone(), rows: 0..0, unread }))
+        let verdicts = guarded(|| Ok(group.index.verdicts(group.rows, request)))
+            .map_err(|error| in_file(error, &group.path))?
+            .unwrap_or_default();
+        Ok(Some(Self { group, others, verdicts, live: split.live.clone(), rows: 0..0, unread }))
     }
 
     pub fn bounds(&self, column: usize) -> Option<(i64, i64)> {
@@ -131,10 +143,20 @@ impl ChunkReader {
         guarded(|| Ok(request.pinned().any(lacks))).unwrap_or(false)
     }
 
+    /// The chunks that it passes over, by the bounds of their pages.
+    pub fn chunks_ruled_out(&self) -> usize {
+        self.verdicts.iter().filter(|&&is_left| !is_left).count()
+    }
+
     /// The next chunk, none of whose columns has been read.
     pub fn next_chunk(&mut self) -> Option<Chunk> {
-        self.rows = self.rows.end..self.group.rows.min(self.rows.end + CHUNK_ROWS);
-        let (start, rows) = (self.rows.start, self.rows.len());
+        let later = self.verdicts.iter().skip(self.rows.end.div_ceil(CHUNK_ROWS));
+        let start = self
+            .group
+            .rows
+            .min(self.rows.end + CHUNK_ROWS * later.take_while(|&&is_left| !is_left).count());
+        self.rows = start..self.group.rows.min(start + CHUNK_ROWS);
+        let rows = self.rows.len();
         (rows > 0).then(|| Chunk {
             rows,
             columns: vec![self.unread.clone(); self.group.columns.len()],

@@ -16,7 +16,7 @@ use crate::exec::planner::{Planned, Planner};
 
 #[derive(Default)]
 pub struct Cluster<'p> {
-    relations: Vec<&'p LogicalPlan>,
+    pub relations: Vec<&'p LogicalPlan>,
     owners: HashMap<Column, usize>,
     /// Sets of values that must be equal, each of one relation.
     classes: Vec<Vec<(usize, Expr)>>,
@@ -117,7 +117,7 @@ impl<'p> Cluster<'p> {
     }
 
     /// Whether anything outside `set` uses `column`, which is of a relation in it.
-    fn is_needed_beyond(&self, column: &Column, set: Set) -> bool {
+    pub fn is_needed_beyond(&self, column: &Column, set: Set) -> bool {
         let uses = |expr: &Expr| {
             expr.try_as_col()
                 .map_or_else(|| expr.column_refs().contains(column), |own| own == column)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
 use datafusion::common::{Column, DFSchema, ScalarValue};
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan};
 use firesteel_catalog::Result;
 use itertools::Itertools;
 
@@ -22,11 +22,15 @@ use crate::plan::inspect::contains;
 /// Numbering pays only if a relation's rows each come out of the join this often.
 const MIN_REPEATS: f64 = 2.0;
 
+/// A column with so many distinct values for its rows may be unique, as the count is an estimate.
+const UNIQUE_SHARE: f64 = 0.9;
+
 /// What an aggregate reads.
 pub struct Grouped {
     pub input: Side,
     /// For each key of the aggregate, what to group by, and how to recall the key if that is its number.
     pub keys: Vec<(Expr, Option<NumberedKey>)>,
+    pub calls: Vec<Expr>,
 }
 
 /// Keys are numbered for rows that the join may drop, and those must raise no error.
@@ -45,6 +49,7 @@ fn may_fail(key: &Expr) -> bool {
 impl Planner<'_> {
     pub(in crate::exec::planner) fn grouped(&mut self, aggregate: &Aggregate) -> Result<Grouped> {
         let mut keys = aggregate.group_expr.iter().map(|key| (key.clone(), None)).collect_vec();
+        let mut calls = aggregate.aggr_expr.clone();
         let cluster = join_under(&aggregate.input)
             .filter(|(join, filters)| {
                 filters.is_empty() && !self.is_in_rounds && self.may_reorder(join)
@@ -55,26 +60,41 @@ impl Planner<'_> {
                 planned: self.node(&aggregate.input)?,
                 schema: aggregate.input.schema().clone(),
             };
-            return Ok(Grouped { input, keys });
+            return Ok(Grouped { input, keys, calls });
         };
-        let (mut relations, tree) = self.arrange(&cluster)?;
+        let (mut relations, mut tree) = self.arrange(&cluster)?;
+        let streamed = &mut relations[tree.streamed()];
+        if let Some((subtotals, finals)) = self.subtotals(aggregate, &cluster, &tree, streamed)? {
+            tree = tree.thinned(subtotals.planned.rows / streamed.planned.rows);
+            (*streamed, calls) = (subtotals, finals);
+        }
         for (number, relation) in relations.iter_mut().enumerate() {
             // Any but the relation that is streamed has been read whole before a joined row comes out.
             if number != tree.streamed()
                 && tree.rows >= MIN_TUNED_ROWS.max(MIN_REPEATS * relation.planned.rows)
             {
-                self.number_keys(relation, format!("keys#{number}"), &mut keys)?;
+                self.number_keys(
+                    relation,
+                    cluster.relations[number],
+                    format!("keys#{number}"),
+                    &mut keys,
+                )?;
             }
         }
-        let used = keys.iter().map(|(key, _)| key).chain(&aggregate.aggr_expr);
+        let used = keys.iter().map(|(key, _)| key).chain(&calls);
         let wanted = used.flat_map(Expr::column_refs).sorted().dedup().cloned().collect_vec();
-        Ok(Grouped { input: self.subtree(&cluster, &relations, &tree, &wanted, true)?, keys })
+        Ok(Grouped {
+            input: self.subtree(&cluster, &relations, &tree, &wanted, true)?,
+            keys,
+            calls,
+        })
     }
 
     /// Replaces those of `keys` that read only `relation`, unless they are one integer already.
     fn number_keys(
         &self,
         relation: &mut Side,
+        logical: &LogicalPlan,
         column: String,
         keys: &mut [(Expr, Option<NumberedKey>)],
     ) -> Result<()> {
@@ -92,7 +112,13 @@ impl Planner<'_> {
             return Ok(());
         }
         let fields = types.into_iter().map(|own| Field::new("key", own, true)).collect_vec();
-        let numbers = Arc::new(KeyNumbers::new(Arc::new(Schema::new(fields)), self.executor)?);
+        let is_unique = |key: &Expr| {
+            self.domain(logical, key)
+                .is_some_and(|own| own.distinct >= Some(UNIQUE_SHARE * own.table_rows))
+        };
+        let unique = (exprs.len() > 1).then(|| exprs.iter().position(is_unique)).flatten();
+        let numbers =
+            Arc::new(KeyNumbers::new(Arc::new(Schema::new(fields)), unique, self.executor)?);
         for (position, key) in own.into_iter().enumerate() {
             *key =
                 (Expr::Column(Column::new_unqualified(&column)), Some((numbers.clone(), position)));

@@ -37,6 +37,15 @@ pub struct Tree {
 }
 
 impl Tree {
+    /// The same joins, if only this share of the streamed relation's rows remains.
+    pub fn thinned(&self, share: f64) -> Self {
+        let sides = self
+            .sides
+            .as_deref()
+            .map(|[build, probe]| [build.clone(), probe.thinned(share)].into());
+        Self { rows: (self.rows * share).max(1.0), sides, ..*self }
+    }
+
     /// The relation that is on no build side.
     pub fn streamed(&self) -> usize {
         self.sides

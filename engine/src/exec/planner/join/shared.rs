@@ -29,6 +29,17 @@ pub struct Side {
     pub schema: DFSchemaRef,
 }
 
+impl Side {
+    pub fn new(planned: Planned, names: impl Iterator<Item = Column>) -> Result<Self> {
+        let physical = planned.plan.schema();
+        let fields = names.zip(physical.fields()).map(|(column, field)| {
+            (column.relation, Arc::new(field.as_ref().clone().with_name(column.name)))
+        });
+        let schema = DFSchema::new_with_metadata(fields.collect(), Default::default()).sql()?;
+        Ok(Self { planned, schema: schema.into() })
+    }
+}
+
 pub struct Key<'p> {
     pub build: Expr,
     pub probe: Expr,
@@ -188,11 +199,6 @@ impl Planner<'_> {
             })
             .over(inputs.into())?
         };
-        let fields = outputs.into_iter().zip(plan.schema().fields().iter().cloned().collect_vec());
-        let fields = fields.map(|(column, field)| {
-            (column.relation, Arc::new(field.as_ref().clone().with_name(column.name)))
-        });
-        let schema = DFSchema::new_with_metadata(fields.collect(), Default::default()).sql()?;
-        Ok(Side { planned: Planned::new(plan, rows), schema: schema.into() })
+        Side::new(Planned::new(plan, rows), outputs.into_iter())
     }
 }
