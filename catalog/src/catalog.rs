@@ -14,8 +14,8 @@ use crate::lake::{Commit, Lake, Reclaimed};
 use crate::lock::Locks;
 use crate::sequence::{Position, Positions};
 use crate::{
-    DataFolder, Oid, PUBLIC_SCHEMA, Relation, Result, RowId, Schema, Sequence, Snapshot,
-    Transaction, Type, bail, error,
+    Access, Class, DATABASE_OWNER, DataFolder, Oid, PUBLIC_SCHEMA, Privileges, Relation, Result,
+    RowId, Schema, Sequence, Snapshot, Transaction, Type, bail, error,
 };
 
 /// PostgreSQL keeps lower OIDs for built-in objects, and clients rely on that.
@@ -66,7 +66,12 @@ impl Catalog {
         let catalog = Arc::new(catalog);
         if is_new {
             let mut first = catalog.begin();
-            first.apply(crate::Change::CreateSchema(Schema::new(PUBLIC_SCHEMA, "public")))?;
+            let access = Access::open_to_everyone(DATABASE_OWNER, Class::Schema, Privileges::USAGE);
+            first.apply(crate::Change::CreateSchema(Schema::new(
+                PUBLIC_SCHEMA,
+                "public",
+                access,
+            )))?;
             first.commit(&[], |_, _| Ok(()))?;
         }
         Ok(catalog)

@@ -12,7 +12,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub enum Change {
     CreateSchema(Schema),
-    /// Gives a schema a new name or comment.
+    /// Gives a schema a new name, comment or access.
     ReplaceSchema(Schema),
     DropSchema(Oid),
     CreateRelation(Relation),

@@ -23,6 +23,10 @@ sql_states! {
     SUCCESS = "00000",
     PROTOCOL_VIOLATION = "08P01",
     FEATURE_NOT_SUPPORTED = "0A000",
+    PRIVILEGE_NOT_REVOKED = "01006",
+    PRIVILEGE_NOT_GRANTED = "01007",
+    WARNING = "01000",
+    INVALID_GRANT = "0LP01",
     CARDINALITY_VIOLATION = "21000",
     DATA_EXCEPTION = "22000",
     SEQUENCE_LIMIT_EXCEEDED = "2200H",
@@ -45,6 +49,7 @@ sql_states! {
     INVALID_WIDTH_BUCKET_ARGUMENT = "2201G",
     INVALID_LIMIT = "2201W",
     INVALID_OFFSET = "2201X",
+    INVALID_SAMPLE_SIZE = "2202H",
     CHARACTER_NOT_IN_REPERTOIRE = "22021",
     INVALID_PARAMETER_VALUE = "22023",
     INVALID_ESCAPE_SEQUENCE = "22025",
@@ -61,6 +66,7 @@ sql_states! {
     READ_ONLY_TRANSACTION = "25006",
     NO_ACTIVE_TRANSACTION = "25P01",
     IN_FAILED_TRANSACTION = "25P02",
+    IDLE_IN_TRANSACTION = "25P03",
     UNDEFINED_PREPARED_STATEMENT = "26000",
     INVALID_AUTHORIZATION = "28000",
     INVALID_PASSWORD = "28P01",
@@ -104,6 +110,7 @@ sql_states! {
     WINDOWING_ERROR = "42P20",
     DISK_FULL = "53100",
     OUT_OF_MEMORY = "53200",
+    TOO_MANY_CONNECTIONS = "53300",
     PROGRAM_LIMIT_EXCEEDED = "54000",
     STATEMENT_TOO_COMPLEX = "54001",
     TOO_MANY_COLUMNS = "54011",
@@ -112,6 +119,8 @@ sql_states! {
     CANNOT_CHANGE_SETTING = "55P02",
     LOCK_NOT_AVAILABLE = "55P03",
     QUERY_CANCELED = "57014",
+    ADMIN_SHUTDOWN = "57P01",
+    IDLE_SESSION = "57P05",
     IO_ERROR = "58030",
     UNDEFINED_FILE = "58P01",
     INTERNAL_ERROR = "XX000",
@@ -128,6 +137,7 @@ struct Details {
     message: String,
     detail: Option<String>,
     hint: Option<String>,
+    routine: Option<&'static str>,
     context: Option<String>,
     line_and_column: Option<(u64, u64)>,
     position: Option<usize>,
@@ -142,6 +152,7 @@ impl Error {
             message,
             detail: None,
             hint: None,
+            routine: None,
             context: None,
             line_and_column: None,
             position: None,
@@ -162,8 +173,19 @@ impl Error {
         self
     }
 
+    pub fn with_routine(mut self, routine: &'static str) -> Self {
+        self.0.routine = Some(routine);
+        self
+    }
+
     pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
         self.0.detail = Some(detail.into());
+        self
+    }
+
+    /// For a reader who may not see the values in it.
+    pub fn without_detail(mut self) -> Self {
+        self.0.detail = None;
         self
     }
 
@@ -221,6 +243,10 @@ impl Error {
 
     pub fn context(&self) -> Option<&str> {
         self.0.context.as_deref()
+    }
+
+    pub fn routine(&self) -> Option<&str> {
+        self.0.routine
     }
 
     pub fn hint(&self) -> Option<&str> {

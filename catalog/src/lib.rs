@@ -7,11 +7,12 @@
 //!
 //! | Module | Duty |
 //! |---|---|
-//! | `snapshot`, `relation`, `table`, `types` | Definitions |
+//! | `snapshot`, `relation`, `table`, `types`, `access` | Definitions |
 //! | `rows`, `file`, `sequence` | What tables and sequences hold |
 //! | `catalog`, `transaction`, `change`, `lock` | Changing them, beside other writers |
 //! | `lake` | The SQLite file |
 
+mod access;
 mod catalog;
 mod change;
 mod error;
@@ -26,6 +27,7 @@ mod table;
 mod transaction;
 mod types;
 
+pub use access::{Access, Class, DATABASE_OWNER, EVERYONE, Grant, Privileges, SUPERUSER_OID};
 pub use catalog::{Catalog, FIRST_USER_OID, Host};
 pub use change::Change;
 pub use error::{Error, Result, SqlState};

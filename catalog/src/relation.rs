@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Rule, Sequence, Table, Type};
+use crate::{Access, Class, Error, Result, Rule, Sequence, Table, Type};
 
 pub type Oid = u32;
 
@@ -27,6 +27,12 @@ pub struct Column {
     pub initial: Option<String>,
     pub counter: Option<Counter>,
     pub comment: Option<String>,
+    /// In a result, the relation and the `attnum` that it is a plain copy of.
+    #[serde(skip)]
+    pub origin: Option<(Oid, i16)>,
+    /// In a result, the fields of a record, if they are known.
+    #[serde(skip)]
+    pub fields: Option<Vec<Column>>,
 }
 
 /// The sequence that a serial or identity column owns, and takes its default from.
@@ -54,6 +60,8 @@ impl Column {
             initial: None,
             counter: None,
             comment: None,
+            origin: None,
+            fields: None,
         }
     }
 
@@ -72,6 +80,8 @@ pub struct Relation {
     pub columns: Arc<[Column]>,
     pub kind: RelationKind,
     pub comment: Option<String>,
+    #[serde(default)]
+    pub access: Access,
     /// Differs between any two definitions that one process has seen.
     #[serde(skip)]
     pub(crate) revision: u64,
@@ -98,7 +108,16 @@ impl Relation {
         kind: RelationKind,
     ) -> Self {
         let (name, columns) = (name.into(), columns.into());
-        Self { oid, schema, name, columns, kind, comment: None, revision: 0 }
+        Self {
+            oid,
+            schema,
+            name,
+            columns,
+            kind,
+            comment: None,
+            access: Access::default(),
+            revision: 0,
+        }
     }
 
     /// What messages call it.
@@ -109,6 +128,10 @@ impl Relation {
             _ if self.query().is_some() => "materialized view",
             _ => "table",
         }
+    }
+
+    pub fn class(&self) -> Class {
+        if self.sequence().is_some() { Class::Sequence } else { Class::Table }
     }
 
     pub fn view(&self) -> Option<&View> {
@@ -165,6 +188,17 @@ impl Relation {
         self.table().into_iter().flat_map(|table| table.definition.index_names())
     }
 
+    /// The OIDs of its indexes and constraints.
+    pub(crate) fn part_oids(&self) -> impl Iterator<Item = Oid> {
+        self.table().into_iter().flat_map(|Table { definition, .. }| {
+            let constraints = definition
+                .constraints
+                .iter()
+                .flat_map(|own| own.oid..=own.oid + Oid::from(own.is_key()));
+            constraints.chain(definition.indexes.iter().map(|own| own.oid))
+        })
+    }
+
     /// Every relation that must exist for as long as this does.
     pub(crate) fn needs(&self) -> impl Iterator<Item = Oid> {
         let read = self.query().into_iter().flat_map(|view| view.references.values());
@@ -178,7 +212,7 @@ impl Relation {
     }
 
     /// Whether it is made anew at each start, and so is never stored.
-    pub(crate) fn is_transient(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match &self.kind {
             RelationKind::Files(source) => source.is_for_this_run,
             kind => matches!(kind, RelationKind::System),

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-use crate::{FIRST_USER_OID, Oid, Relation, Result, bail};
+use crate::{Access, FIRST_USER_OID, Oid, Relation, Result, bail};
 
 /// The OID that PostgreSQL gives to `public`.
 pub const PUBLIC_SCHEMA: Oid = 2200;
@@ -22,13 +22,15 @@ pub struct Schema {
     pub oid: Oid,
     pub name: String,
     pub comment: Option<String>,
+    #[serde(default)]
+    pub access: Access,
     #[serde(skip)]
     pub(crate) relations: OrdMap<String, Oid>,
 }
 
 impl Schema {
-    pub fn new(oid: Oid, name: impl Into<String>) -> Self {
-        Self { oid, name: name.into(), comment: None, relations: OrdMap::new() }
+    pub fn new(oid: Oid, name: impl Into<String>, access: Access) -> Self {
+        Self { oid, name: name.into(), comment: None, access, relations: OrdMap::new() }
     }
 
     /// Whether this holds one connection's temporary objects.
@@ -56,6 +58,8 @@ pub struct Snapshot {
     needs: OrdSet<(Oid, Oid)>,
     /// The table that has each index or key, by its schema and name.
     indexes: OrdMap<(Oid, String), Oid>,
+    /// The table that has each index or constraint, by its OID.
+    parts: OrdMap<Oid, Oid>,
     pub(crate) definitions_version: u64,
 }
 
@@ -93,6 +97,10 @@ impl Snapshot {
         self.relation(*self.indexes.get(&(schema, name.to_owned()))?)
     }
 
+    pub fn table_with_part(&self, oid: Oid) -> Option<&Arc<Relation>> {
+        self.relation(*self.parts.get(&oid)?)
+    }
+
     /// Relations, indexes and keys share a schema's names.
     pub fn is_taken(&self, schema: Oid, name: &str) -> bool {
         self.relation_named(schema, name).or_else(|| self.table_with_index(schema, name)).is_some()
@@ -122,6 +130,7 @@ impl Snapshot {
         for name in relation.index_names() {
             self.indexes.insert((relation.schema, name.to_owned()), relation.oid);
         }
+        self.parts.extend(relation.part_oids().map(|part| (part, relation.oid)));
         self.relations.insert(relation.oid, Arc::new(relation));
     }
 
@@ -134,6 +143,7 @@ impl Snapshot {
         for name in relation.index_names() {
             self.indexes.remove(&(relation.schema, name.to_owned()));
         }
+        relation.part_oids().for_each(|part| _ = self.parts.remove(&part));
         Some(relation)
     }
 

@@ -82,6 +82,7 @@ base_types! {
     Float4: 700, 1021, "float4", "real", 4, Numeric;
     Float8: 701, 1022, "float8", "double precision", 8, Numeric;
     Unknown: 705, 0, "unknown", "unknown", -2, Unknown;
+    AclItem: 1033, 1034, "aclitem", "aclitem", 16, User;
     Bpchar: 1042, 1014, "bpchar", "character", -1, String;
     Varchar: 1043, 1015, "varchar", "character varying", -1, String;
     Date: 1082, 1182, "date", "date", 4, DateTime;
@@ -93,6 +94,7 @@ base_types! {
     RegClass: 2205, 2210, "regclass", "regclass", 4, Numeric;
     RegType: 2206, 2211, "regtype", "regtype", 4, Numeric;
     Record: 2249, 2287, "record", "record", -1, Pseudo;
+    Void: 2278, 0, "void", "void", 4, Pseudo;
     Uuid: 2950, 2951, "uuid", "uuid", 16, User;
     Jsonb: 3802, 3807, "jsonb", "jsonb", -1, User;
     RegNamespace: 4089, 4090, "regnamespace", "regnamespace", 4, Numeric;
@@ -111,6 +113,8 @@ pub enum Modifier {
     /// A bare `numeric` to clients, whose values are known to fit this precision and scale.
     /// Literals, sums and products have it, which keeps them on integer arithmetic.
     Inferred(u8, i8),
+    /// Makes `int2[]` an `int2vector`, and `oid[]` an `oidvector`. They count from zero, and are written with spaces.
+    Vector,
 }
 
 /// A type. Arrays have one dimension, and their elements take the modifier.
@@ -132,6 +136,9 @@ impl Type {
     pub const INT4: Self = Self::of(Base::Int4);
     pub const INT8: Self = Self::of(Base::Int8);
     pub const INTERVAL: Self = Self::of(Base::Interval);
+    pub const INT2VECTOR: Self = Self::INT2.array().with(Modifier::Vector);
+    pub const OIDVECTOR: Self = Self::OID.array().with(Modifier::Vector);
+    pub const VOID: Self = Self::of(Base::Void);
     pub const JSON: Self = Self::of(Base::Json);
     pub const JSONB: Self = Self::of(Base::Jsonb);
     pub const NAME: Self = Self::of(Base::Name);
@@ -161,7 +168,7 @@ impl Type {
     }
 
     pub const fn element(self) -> Self {
-        Self { is_array: false, ..self }
+        Self { is_array: false, ..if self.is_vector() { self.unmodified() } else { self } }
     }
 
     pub const fn unmodified(self) -> Self {
@@ -179,7 +186,7 @@ impl Type {
     /// The type of a column that stores values of this type, and must take any other later.
     pub const fn declarable(self) -> Self {
         match self.modifier {
-            Modifier::Inferred(..) => self.unmodified(),
+            Modifier::Inferred(..) | Modifier::Vector => self.unmodified(),
             _ => self,
         }
     }
@@ -197,6 +204,15 @@ impl Type {
 
     pub fn is(self, base: Base) -> bool {
         self.base == base && !self.is_array
+    }
+
+    pub const fn is_vector(self) -> bool {
+        matches!(self.modifier, Modifier::Vector)
+    }
+
+    /// The subscript of an array's first element.
+    pub fn lower_bound(self) -> i32 {
+        (!self.is_vector()).into()
     }
 
     pub fn is_integer(self) -> bool {
@@ -234,12 +250,21 @@ impl Type {
 
     pub fn oid(self) -> Oid {
         let (scalar, array) = self.base.oids();
-        if self.is_array { array } else { scalar }
+        match self {
+            Self::INT2VECTOR => 22,
+            Self::OIDVECTOR => 30,
+            _ if self.is_array => array,
+            _ => scalar,
+        }
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
         let both = |&base| [Self::of(base), Self::of(base).array()];
-        Base::ALL.iter().flat_map(both).filter(|ty| ty.oid() != 0)
+        Base::ALL
+            .iter()
+            .flat_map(both)
+            .filter(|ty| ty.oid() != 0)
+            .chain([Self::INT2VECTOR, Self::OIDVECTOR])
     }
 
     pub fn from_oid(oid: Oid) -> Option<Self> {
@@ -254,7 +279,7 @@ impl Type {
     /// The modifier as the protocol and `pg_attribute` encode it.
     pub fn typmod(self) -> i32 {
         match self.modifier {
-            Modifier::None | Modifier::Inferred(..) => -1,
+            Modifier::None | Modifier::Inferred(..) | Modifier::Vector => -1,
             Modifier::Length(length) => length as i32 + 4,
             Modifier::Fraction(digits) if self.base == Base::Interval => {
                 0x7fff << 16 | i32::from(digits)
@@ -268,7 +293,7 @@ impl Type {
 
     /// The name without a modifier, as messages give it.
     pub fn sql_name(self) -> String {
-        format!("{}{}", self.base.sql_name(), if self.is_array { "[]" } else { "" })
+        self.with(if self.is_vector() { Modifier::Vector } else { Modifier::None }).to_string()
     }
 
     /// How values are held. `char(n)` is held without its padding, `jsonb` and `record` as
@@ -307,6 +332,7 @@ impl fmt::Display for Type {
         let name = self.base.sql_name();
         match self.modifier {
             Modifier::None | Modifier::Inferred(..) => f.write_str(name)?,
+            Modifier::Vector => return write!(f, "{}vector", self.base.name()),
             Modifier::Length(length) => write!(f, "{name}({length})")?,
             Modifier::Decimal(precision, scale) => write!(f, "{name}({precision},{scale})")?,
             Modifier::Fraction(digits) => {

@@ -4,20 +4,24 @@
 //! |---|---|
 //! | `databases` | The list of databases, and what they all share |
 //! | `database` | What the connections to one database share |
+//! | `clients` | Who may connect, and who is connected |
 //! | `store` | Their folders |
 
+mod clients;
 mod database;
 mod databases;
 mod store;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use database::Shared;
 pub(crate) use databases::{Databases, Listing};
-use firesteel_catalog::{Change, Relation, RelationKind, Result, bail};
+use firesteel_catalog::{Change, Class, Relation, RelationKind, Result, SUPERUSER_OID, bail};
 pub use store::create_private_folder;
 
+use crate::access::Verifier;
 use crate::connection::Connection;
 use crate::storage;
 
@@ -36,6 +40,16 @@ pub struct Config {
     pub threads: Option<usize>,
 }
 
+/// Who connects, once the caller has made sure of that.
+#[derive(Clone, Copy)]
+pub struct Login<'a> {
+    pub user: &'a str,
+    pub database: &'a str,
+    pub address: Option<SocketAddr>,
+    /// The connection's first settings, to which RESET returns.
+    pub options: &'a [(String, String)],
+}
+
 /// A handle to the engine. Clones refer to the same one.
 #[derive(Clone)]
 pub struct Engine(Arc<Databases>);
@@ -47,9 +61,25 @@ impl Engine {
         Databases::open(config).map(Self)
     }
 
-    /// `options` are the connection's first settings, to which RESET returns.
+    /// As [`SUPERUSER`].
     pub fn connect(&self, database: &str, options: &[(String, String)]) -> Result<Connection> {
-        self.0.get(database)?.connect(options)
+        self.log_in(Login { user: SUPERUSER, database, address: None, options })
+    }
+
+    /// Checks that the role may connect, but not its password: use [`Self::verifier`] for that.
+    pub fn log_in(&self, login: Login) -> Result<Connection> {
+        self.0.log_in(login)
+    }
+
+    /// What a SCRAM-SHA-256 login as `user` is checked against. One that no password fits stands in
+    /// for any that is missing.
+    pub fn verifier(&self, user: &str) -> Verifier {
+        self.0.roles.verifier(user)
+    }
+
+    /// It lasts until the engine stops.
+    pub fn set_superuser_password(&self, password: &str) -> Result<()> {
+        self.0.roles.set_superuser_password(password)
     }
 
     /// Makes tables of a file, or of each data file and sub-folder in a folder. They are in the
@@ -70,7 +100,7 @@ impl Engine {
                 path.display()
             );
         };
-        let found = storage::discover(path)?;
+        let (found, roles) = (storage::discover(path)?, self.0.roles.head());
         let is_alone = found.len() == 1;
         for (name, source) in found {
             let source = match source {
@@ -94,7 +124,11 @@ impl Engine {
             );
             let columns = opened.map(|table| table.columns).unwrap_or_default();
             let oid = database.catalog.oid_for_path_table(&name)?;
-            let relation = Relation::new(oid, public, &name, columns, RelationKind::Files(source));
+            let mut relation =
+                Relation::new(oid, public, &name, columns, RelationKind::Files(source));
+            let rules = roles.rules(DATABASE);
+            let initial = || rules.new_access(SUPERUSER_OID, Class::Table, Some(public));
+            relation.access = rules.path_tables.get(&oid).cloned().unwrap_or_else(initial);
             transaction.apply(Change::CreateRelation(relation))?;
             names.push(name);
         }

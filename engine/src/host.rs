@@ -21,9 +21,9 @@ pub struct EngineHost {
 
 impl EngineHost {
     pub fn new(resources: &Resources) -> Result<Self> {
-        let identity = Identity { user: String::new(), database: String::new(), process_id: 0 };
+        let identity = Identity::new("", 0);
         let context =
-            Context::new(identity, Settings::new("", 1, &[])?, Default::default(), Weak::new());
+            Context::new(identity, Settings::new(1, &[])?, Default::default(), Weak::new());
         let memory = MemoryConsumer::new("a table's rows in memory").register(&resources.pool);
         Ok(Self { memory, context: Arc::new(context) })
     }

@@ -11,6 +11,7 @@
 //!
 //! A short statement goes from step 2 straight to its answer, on the caller's task.
 
+mod access;
 mod bind;
 mod cache;
 mod command;
@@ -30,10 +31,11 @@ mod storage;
 mod system;
 mod write;
 
+pub use access::Verifier;
 pub use bind::Parameter;
-pub use connection::{Connection, Outcome, Prepared, Rows, TransactionStatus};
+pub use connection::{Connection, Format, Outcome, Portal, Prepared, Rows, TransactionStatus};
 pub use copy::{CopyIn, CopyMessages, CopyOut};
-pub use engine::{Config, DATABASE, Engine, SUPERUSER, create_private_folder};
+pub use engine::{Config, DATABASE, Engine, Login, SUPERUSER, create_private_folder};
 pub use firesteel_catalog::{Base, Column, Error, Modifier, Result, SqlState, Type, bail, error};
 pub use parse::{Statement, parse};
 

@@ -47,6 +47,7 @@ impl Server {
             memory_limit: options.memory_limit,
             threads: None,
         })?;
+        engine.set_superuser_password(&password)?;
         let samples = options.demo.then(|| demo::ensure_generated(&data_dir)).transpose()?;
         for path in samples.iter().chain(&options.paths) {
             let (tables, remarks) = engine.add_tables(path)?;
@@ -56,8 +57,7 @@ impl Server {
                 false => tracing::info!("tables from {}: {}", path.display(), tables.join(", ")),
             }
         }
-        let gate =
-            Gate::new(engine, &password, acceptor, &certificate, !address.ip().is_loopback())?;
+        let gate = Gate::new(engine, acceptor, &certificate, !address.ip().is_loopback());
         Ok(Self { listener, address, gate: Arc::new(gate), password_file })
     }
 

@@ -5,12 +5,13 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
-use firesteel_catalog::{Column, Relation, Result};
+use firesteel_catalog::{Column, Oid, Relation, Result};
 
 use super::{Binder, Bound};
 use crate::cache::matching::{Candidate, bases_in, each_table, serve};
 use crate::cache::{CacheRead, Entry, Form, Version, constants_in};
 use crate::plan::{Table, TableData, build};
+use crate::postgres::settings::Settings;
 use crate::storage::fingerprint;
 
 impl Binder<'_> {
@@ -35,7 +36,8 @@ impl Binder<'_> {
         entry: Arc<Entry>,
     ) -> Result<Arc<CacheRead>> {
         let (first_version, clock_reads) = (self.versions.len(), self.context.clock_reads());
-        let settings = relation.view().map(|_| self.settings_fingerprint());
+        let (settings, role_reads) =
+            (relation.view().map(|_| self.settings_fingerprint()), self.role_reads.get());
         let Bound { mut plan, columns, .. } =
             self.read_source(relation, &format!("{}#source", relation.name))?;
         if relation.view().is_some() {
@@ -54,9 +56,27 @@ impl Binder<'_> {
             // A view that reads the clock keeps the time at which it was filled.
             self.note_definition((settings, (!has_clock).then(|| constants_in(&plan))));
         }
+        if self.role_reads.get() != role_reads {
+            let (Settings { role, session_role, .. }, catalog) =
+                (&*self.context.settings(), &self.resolver.catalog);
+            let (roles, definitions) =
+                (self.context.roles().version, catalog.definitions_version());
+            self.note_definition((role, session_role, roles, definitions));
+        }
         let (versions, head) =
             (self.versions[first_version..].to_vec(), self.engine.catalog.snapshot());
         Ok(Arc::new(CacheRead::new(entry, columns, plan, versions, has_clock, settings, &head)))
+    }
+
+    /// The cache's entry for a relation that has been bound before.
+    pub fn reread(&mut self, relation: Oid) -> Result<Option<Arc<CacheRead>>> {
+        let found = self
+            .resolver
+            .catalog
+            .relation(relation)
+            .cloned()
+            .zip(self.engine.cache.entry(relation));
+        found.map(|(relation, entry)| self.cache_read(&relation, entry)).transpose()
     }
 
     fn settings_fingerprint(&self) -> u64 {

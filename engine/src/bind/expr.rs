@@ -373,10 +373,17 @@ impl Binder<'_> {
                 value.ty.sql_name()
             );
         }
-        let ty = value.ty;
+        let (ty, is_vector) = (value.ty.with(value.ty.element().modifier), value.ty.is_vector());
         let mut bound = |bound: Option<&Ast>, default: i32| match bound {
             Some(bound) => {
-                self.expr(bound).and_then(|bound| self.assign(bound, Type::INT4, "array subscript"))
+                let bound = self
+                    .expr(bound)
+                    .and_then(|bound| self.assign(bound, Type::INT4, "array subscript"))?;
+                if is_vector {
+                    self.operate(bound, "+", Typed::constant(1, Type::INT4))
+                } else {
+                    Ok(bound)
+                }
             }
             None => Ok(Typed::constant(default, Type::INT4)),
         };

@@ -59,11 +59,18 @@ impl Binder<'_> {
         factor: &TableFactor,
         preceding: &Scope,
     ) -> Result<Source> {
-        let ((plan, scope), alias) = match factor {
-            TableFactor::Table { sample: Some(_), .. }
-            | TableFactor::Derived { sample: Some(_), .. } => {
-                return Err(Error::unsupported("TABLESAMPLE"));
+        let (plan, scope) = self.whole_table(factor, preceding)?;
+        match factor {
+            TableFactor::Table { sample: Some(sample), .. }
+            | TableFactor::Derived { sample: Some(sample), .. } => {
+                Ok((self.sampled(plan, sample)?, scope))
             }
+            _ => Ok((plan, scope)),
+        }
+    }
+
+    fn whole_table(&mut self, factor: &TableFactor, preceding: &Scope) -> Result<Source> {
+        let ((plan, scope), alias) = match factor {
             TableFactor::Table { name, alias, args: None, with_hints, version: None, .. }
                 if with_hints.is_empty() =>
             {

@@ -147,7 +147,7 @@ impl Binder<'_> {
             }
             _ => match <[Named; 1]>::try_from(self.function_columns(name, arguments)?) {
                 Ok([only]) => Ok(only.value),
-                Err(fields) => self.record(fields.into_iter().map(|field| field.value).collect()),
+                Err(fields) => self.named_record(fields),
             },
         }
     }

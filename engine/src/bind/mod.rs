@@ -40,6 +40,7 @@ mod query;
 mod record;
 mod recursion;
 mod relation;
+mod sample;
 mod scope;
 mod select;
 mod set_operation;
@@ -49,18 +50,20 @@ mod text_forms;
 mod typed;
 mod window;
 
-use std::collections::{BTreeMap, HashSet};
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use block::{Block, Clause};
 use datafusion::common::{Column as PlanColumn, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
-use firesteel_catalog::{Base, Column, Reference, Relation, Result, Type, bail};
+use firesteel_catalog::{Base, Column, Oid, Reference, Relation, Result, Type, bail};
 pub use modify::{UPDATED_TWICE, Write, paired_columns, writable_table};
 use query::Cte;
 use sqlparser::ast;
 use typed::{Named, Typed};
 
+use crate::access::Rights;
 use crate::cache::Version;
 use crate::engine::Shared;
 use crate::parse::{MAX_DEPTH, too_deep};
@@ -88,6 +91,8 @@ pub enum Parameters<'a> {
 
 /// A statement's plan, whose columns are exactly `columns`, in order.
 pub struct BoundPlan {
+    /// Where a prepared statement keeps what the optimizer made of it.
+    pub kept: Option<Arc<crate::exec::KeptPlan>>,
     pub plan: LogicalPlan,
     pub columns: Vec<Column>,
 }
@@ -108,6 +113,11 @@ pub struct Binder<'a> {
     pub parameters: Parameters<'a>,
     /// Whether the plan left out something that depends on a parameter's value.
     pub needs_values: bool,
+    /// Whether the plan is to be shown. Its counts and estimates tell of every row under a view, so the
+    /// view's owner then lends no privileges.
+    pub is_shown: bool,
+    /// The calls so far whose values depend on who asks.
+    role_reads: Cell<usize>,
     /// The relations that the statement itself names.
     pub references: BTreeMap<Vec<String>, Reference>,
     /// The hints that did not reach the plan.
@@ -120,6 +130,8 @@ pub struct Binder<'a> {
     blocks: Vec<Block>,
     ctes: Vec<Cte>,
     records: record::RecordShapes,
+    /// The columns that are plain copies of a relation's, with its type, OID and `attnum`.
+    origins: HashMap<PlanColumn, (Type, Oid, i16)>,
     qualifiers: HashSet<String>,
     serial: usize,
     depth: usize,
@@ -133,6 +145,8 @@ impl<'a> Binder<'a> {
             resolver: Resolver::new(context),
             parameters,
             needs_values: false,
+            is_shown: false,
+            role_reads: Cell::new(0),
             references: BTreeMap::new(),
             unused_hints: Vec::new(),
             views: Vec::new(),
@@ -140,6 +154,7 @@ impl<'a> Binder<'a> {
             blocks: vec![Block::default()],
             ctes: Vec::new(),
             records: Default::default(),
+            origins: HashMap::new(),
             qualifiers: HashSet::new(),
             serial: 0,
             depth: 0,
@@ -161,8 +176,15 @@ impl<'a> Binder<'a> {
         if outputs.len() > MAX_COLUMNS {
             bail!(TOO_MANY_COLUMNS, "target lists can have at most {MAX_COLUMNS} entries");
         }
-        let columns =
-            outputs.iter().map(|output| Column::new(&output.name, output.value.ty)).collect();
+        let described = |Named { name, value }: &Named| {
+            let origin = self.origin(&value.expr).filter(|origin| origin.0 == value.ty);
+            Column {
+                origin: origin.map(|(_, relation, number)| (relation, number)),
+                fields: self.records.columns(&value.expr),
+                ..Column::new(name, value.ty)
+            }
+        };
+        let columns = outputs.iter().map(described).collect();
         let mut seen = HashSet::new();
         let mut unique = |output: Named| match &output.value.expr {
             Expr::Column(column) if seen.insert(column.clone()) => output.value.expr,
@@ -177,7 +199,19 @@ impl<'a> Binder<'a> {
         // Cached views are bound to be compared, and their hints are not this statement's.
         let (own_hints, plan) = (self.unused_hints.len(), self.served_from_caches(plan)?);
         self.unused_hints.truncate(own_hints);
-        Ok(BoundPlan { plan, columns })
+        Ok(BoundPlan { plan, columns, kept: None })
+    }
+
+    /// A view reads with its owner's rights.
+    fn authorize(&self, check: impl Fn(&Rights) -> Result<()>) -> Result<()> {
+        let own = self.resolver.rights();
+        let Some(view) = self.views.last() else { return check(own) };
+        check(&own.of(view.access.owner))?;
+        if self.is_shown { check(own) } else { Ok(()) }
+    }
+
+    fn origin(&self, expr: &Expr) -> Option<(Type, Oid, i16)> {
+        self.origins.get(expr.try_as_col()?).copied()
     }
 
     fn next_serial(&mut self) -> usize {
@@ -195,6 +229,7 @@ impl<'a> Binder<'a> {
     fn name_freshly(&mut self, name: &str, expr: Expr) -> (Expr, Expr) {
         let column = self.fresh(name);
         self.records.inherit(&Expr::Column(column.clone()), [&expr]);
+        self.origins.extend(self.origin(&expr).map(|origin| (column.clone(), origin)));
         (expr.alias(&column.name), Expr::Column(column))
     }
 

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use datafusion::logical_expr::Expr;
-use firesteel_catalog::{Base, Error, Result, Type, bail};
+use firesteel_catalog::{Base, Column, Error, Result, Type, bail};
 use itertools::Itertools;
 use sqlparser::ast::{Expr as Ast, ObjectName};
 
@@ -49,7 +49,19 @@ fn widen(fields: &mut [Field], others: &[Field]) {
 #[derive(Default)]
 pub struct RecordShapes(HashMap<Expr, Vec<Field>>);
 
+fn as_columns(fields: &[Field]) -> Vec<Column> {
+    let column = |field: &Field| Column {
+        fields: field.fields.as_deref().map(as_columns),
+        ..Column::new(&field.name, field.ty)
+    };
+    fields.iter().map(column).collect()
+}
+
 impl RecordShapes {
+    pub fn columns(&self, record: &Expr) -> Option<Vec<Column>> {
+        self.get(record).map(|fields| as_columns(fields))
+    }
+
     fn get(&self, record: &Expr) -> Option<&Vec<Field>> {
         match record {
             _ if self.0.is_empty() => None,
@@ -89,7 +101,7 @@ impl Binder<'_> {
         self.named_record(numbered(fields))
     }
 
-    fn named_record(&mut self, fields: Vec<Named>) -> Result<Typed> {
+    pub(super) fn named_record(&mut self, fields: Vec<Named>) -> Result<Typed> {
         let (mut shape, mut values) = (Vec::new(), Vec::new());
         for Named { name, value } in fields {
             let value = self.settle(value)?;

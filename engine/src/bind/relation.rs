@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::logical_expr::col;
+use datafusion::logical_expr::{LogicalPlan, col};
 use firesteel_catalog::{
-    Base, Column, ColumnId, Error, Reference, Relation, RelationKind, Result, Type, View, bail,
-    error,
+    Base, Column, ColumnId, Error, Privileges, Reference, Relation, RelationKind, Result, Type,
+    View, bail, error,
 };
 use sqlparser::ast::{Expr, TableAlias};
 
@@ -31,6 +31,14 @@ pub(super) fn require_present(column: &Named) -> Result<()> {
             bail!(UNDEFINED_COLUMN, "column \"{}\" has been dropped", column.name)
         }
         _ => Ok(()),
+    }
+}
+
+fn may_hide_rows(plan: &LogicalPlan) -> bool {
+    match (plan, Table::scanned_by(plan).map(|table| &table.data)) {
+        (LogicalPlan::Projection(own), _) => may_hide_rows(&own.input),
+        (_, Some(TableData::Cached(read))) => may_hide_rows(&read.lineage),
+        (_, scanned) => scanned.is_none(),
     }
 }
 
@@ -85,10 +93,31 @@ impl Binder<'_> {
                 Scope::of_table(name.last(), None, copy.columns).aliased(alias)?,
             ));
         }
-        let (relation, seen) = self.find_relation(name).at(name.place)?;
+        let (relation, seen) = self.find_relation(name)?;
         let qualifier = alias.map_or(name.last().to_owned(), |alias| identifier(&alias.name));
-        let bound = self.read(&relation, &qualifier).at(name.place)?;
+        let mut bound = self.read(&relation, &qualifier).at(name.place)?;
+        if relation.view().is_some()
+            && !self.reads_as_owner(&relation)
+            && may_hide_rows(&bound.plan)
+        {
+            bound.plan = crate::plan::Marker::Barrier.over(bound.plan)?;
+        }
+        for (Named { value, .. }, number) in bound.columns.iter().zip(1..=i16::MAX) {
+            self.origins.extend(
+                value
+                    .expr
+                    .try_as_col()
+                    .map(|column| (column.clone(), (value.ty, relation.oid, number))),
+            );
+        }
         source(name, &relation, &seen, bound, alias)
+    }
+
+    /// Inside a view the reader is its owner, so that a cached view has one plan for all roles.
+    fn reads_as_owner(&self, relation: &Relation) -> bool {
+        let own = self.resolver.rights();
+        own.of(self.views.last().map_or(own.role, |view| view.access.owner))
+            .holds(relation.access.owner)
     }
 
     /// `name VERSION AS OF version`.
@@ -98,7 +127,7 @@ impl Binder<'_> {
         version: &Expr,
         alias: Option<&TableAlias>,
     ) -> Result<Source> {
-        let (current, mut seen) = self.find_relation(name).at(name.place)?;
+        let (current, mut seen) = self.find_relation(name)?;
         if current.table().is_none() {
             bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a table that has versions", current.name);
         }
@@ -121,8 +150,14 @@ impl Binder<'_> {
         Some(if schema.is_temporary() { "pg_temp".to_owned() } else { schema.name.clone() })
     }
 
-    /// The relation, and how the query that is being bound knows it.
+    /// The relation, which must be readable, and how the query that is being bound knows it.
     fn find_relation(&mut self, name: &Name) -> Result<(Arc<Relation>, Reference)> {
+        let (relation, seen) = self.look_up(name).at(name.place)?;
+        self.authorize(|rights| rights.require(&relation, Privileges::SELECT))
+            .map(|()| (relation, seen))
+    }
+
+    fn look_up(&mut self, name: &Name) -> Result<(Arc<Relation>, Reference)> {
         let Some(view) = self.views.last().and_then(|view| view.query()) else {
             let relation = self.resolver.require_relation(&name.parts)?.clone();
             let schema = self.schema_name(&relation).unwrap_or_default();

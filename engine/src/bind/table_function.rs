@@ -14,6 +14,7 @@ use super::json_records::{RecordFunction, column_definitions, needless_definitio
 use super::scope::Scope;
 use super::typed::no_such_function;
 use super::{Binder, Bound, Named, Typed};
+use crate::access::Rights;
 use crate::parse::identifier;
 use crate::plan::{Series, TableData, build};
 use crate::postgres::coercion::Coercion;
@@ -126,6 +127,7 @@ impl Binder<'_> {
         arguments: &[FunctionArg],
         alias: Option<&TableAlias>,
     ) -> Result<Source> {
+        self.authorize(Rights::require_server_files)?;
         let (mut location, mut options) = (None, BTreeMap::new());
         for argument in arguments {
             let (option, value) = split_argument(argument)?;

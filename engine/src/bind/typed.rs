@@ -133,6 +133,7 @@ impl Binder<'_> {
         result: Type,
     ) -> (Typed, Option<Error>) {
         let call = ScalarCall::new(function, types_of(&arguments), result, self.context.clone());
+        self.role_reads.update(|count| count + usize::from(function.reads_role));
         let constants = arguments.iter().map(|argument| argument.literal()?.to_array().ok());
         let constants = constants.collect::<Option<Vec<_>>>();
         let mut fault = None;

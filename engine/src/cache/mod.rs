@@ -46,10 +46,13 @@ use crate::exec::Layout;
 #[derive(Default)]
 pub struct Cache {
     entries: Mutex<BTreeMap<Oid, Arc<Entry>>>,
+    insertions: AtomicU64,
 }
 
 pub struct Entry {
     pub level: Level,
+    /// The role that cached it.
+    pub creator: Oid,
     /// What its lineage read when it was last filled.
     footprint: Mutex<Footprint>,
     contents: Mutex<Option<Arc<Contents>>>,
@@ -86,6 +89,11 @@ impl Cache {
 
     pub fn insert(&self, relation: Oid, entry: Arc<Entry>) {
         self.entries.lock().insert(relation, entry);
+        self.insertions.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn insertions(&self) -> u64 {
+        self.insertions.load(Ordering::Relaxed)
     }
 
     /// Memory and files are freed when the last statement that reads an entry ends.
@@ -112,9 +120,10 @@ impl Cache {
 }
 
 impl Entry {
-    pub fn new(level: Level) -> Arc<Self> {
+    pub fn new(level: Level, creator: Oid) -> Arc<Self> {
         Arc::new(Self {
             level,
+            creator,
             footprint: Mutex::default(),
             contents: Mutex::default(),
             failed: Mutex::default(),

@@ -195,7 +195,7 @@ impl Signature {
             LogicalPlan::RecursiveQuery(_) | LogicalPlan::Join(_) => None,
             _ => match MarkerNode::of(node).map(|own| &own.marker) {
                 Some(Marker::Shared(_)) => inputs.pop(),
-                Some(Marker::PartitionId(_)) => None,
+                Some(Marker::PartitionId(_) | Marker::Barrier) => None,
                 _ => Self::of_other(node, inputs),
             },
         }

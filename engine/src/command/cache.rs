@@ -1,9 +1,10 @@
 //! CACHE TABLE, UNCACHE TABLE and REFRESH.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
-use firesteel_catalog::{Relation, RelationKind, Result, bail};
+use firesteel_catalog::{Oid, Privileges, Relation, RelationKind, Result, bail};
 
 use crate::bind::Binder;
 use crate::cache::{Entry, Form, Level, Urgency};
@@ -24,6 +25,8 @@ impl Connection {
             .as_deref()
             .map_or(Ok(self.context.settings().cache_level), Level::named)?;
         let relation = self.relation_to_cache(statement, request).await?;
+        let rights = self.context.rights();
+        rights.require(&relation, Privileges::SELECT)?;
         if level.copies > 1 {
             self.context.notice(format!(
                 "{} asks for {} copies, but there is one machine, which keeps one",
@@ -32,7 +35,10 @@ impl Connection {
         }
         // A new entry is published only once it is full, so a fill that fails leaves none.
         let entry = self.engine.cache.entry(relation.oid).filter(|entry| entry.level == level);
-        let entry = entry.unwrap_or_else(|| Entry::new(level));
+        if entry.is_none() {
+            self.require_eviction(&relation)?;
+        }
+        let entry = entry.unwrap_or_else(|| Entry::new(level, rights.role));
         let urgency = if request.is_lazy { Urgency::Never } else { Urgency::Asked };
         let (own_relation, own_entry) = (relation.clone(), entry.clone());
         let bind = move |binder: &mut Binder| binder.bind_new_entry(&own_relation, own_entry);
@@ -87,6 +93,35 @@ impl Connection {
         }
     }
 
+    /// Whether the current role made the entry of `relation`, if it has one, or owns the relation.
+    fn may_evict(&self, relation: Oid) -> bool {
+        let (rights, catalog) = (self.context.rights(), self.context.catalog());
+        self.engine.cache.entry(relation).is_none_or(|entry| rights.holds(entry.creator))
+            || catalog.relation(relation).is_some_and(|own| rights.holds(own.access.owner))
+    }
+
+    fn require_eviction(&self, relation: &Relation) -> Result<()> {
+        if !self.may_evict(relation.oid) {
+            bail!(
+                INSUFFICIENT_PRIVILEGE,
+                "must be owner of {} {}, or of its cache",
+                relation.noun(),
+                relation.name
+            );
+        }
+        Ok(())
+    }
+
+    fn evictable_entries(&self) -> impl Iterator<Item = (Oid, Arc<Entry>)> {
+        self.engine.cache.entries().into_iter().filter(|(relation, _)| self.may_evict(*relation))
+    }
+
+    pub(super) fn clear_cache(&self) -> Result<Outcome> {
+        let doomed: HashSet<Oid> = self.evictable_entries().map(|own| own.0).collect();
+        self.engine.cache.retain(|relation| !doomed.contains(&relation));
+        Outcome::done("CLEAR CACHE")
+    }
+
     pub(super) fn uncache(&mut self, name: &Name, if_exists: bool) -> Result<Outcome> {
         let resolver = Resolver::new(&self.context);
         let found = if if_exists {
@@ -95,6 +130,7 @@ impl Connection {
             resolver.require_relation(&name.parts).map(Some)
         };
         if let Some(relation) = found.at(name.place)? {
+            self.require_eviction(relation)?;
             self.engine.cache.retain(|cached| cached != relation.oid);
         }
         Outcome::done("UNCACHE TABLE")
@@ -104,19 +140,27 @@ impl Connection {
     pub(super) fn refresh_table(&mut self, name: &Name) -> Result<Outcome> {
         let resolver = Resolver::new(&self.context);
         let relation = resolver.require_relation(&name.parts).at(name.place)?;
+        resolver.rights().require(relation, Privileges::SELECT)?;
+        self.require_eviction(relation)?;
         if let RelationKind::Files(source) = &relation.kind {
             self.engine.files.forget(&source.location);
         }
         let affected = resolver.catalog.dependents(&[relation.oid]).into_iter().chain([relation]);
-        affected.filter_map(|own| self.engine.cache.entry(own.oid)).for_each(|entry| entry.empty());
+        // Whoever owns a table may say that it has changed, for the views of it too.
+        let is_owner = resolver.rights().holds(relation.access.owner);
+        affected
+            .filter(|own| is_owner || self.may_evict(own.oid))
+            .filter_map(|own| self.engine.cache.entry(own.oid))
+            .for_each(|entry| entry.empty());
         Outcome::done("REFRESH TABLE")
     }
 
     /// Empties the entries that read files at, under or around `location`.
     pub(super) fn refresh_path(&mut self, location: &str) -> Result<Outcome> {
+        self.context.rights().require_server_files()?;
         let path = storage::locate(location)?;
         self.engine.files.forget(&path);
-        for (_, entry) in self.engine.cache.entries() {
+        for (_, entry) in self.evictable_entries() {
             if entry
                 .footprint()
                 .paths

@@ -1,6 +1,6 @@
 //! Starts a COPY. Its data then passes through the [`Outcome`].
 
-use firesteel_catalog::{Error, RelationKind, Result, bail};
+use firesteel_catalog::{Error, Privileges, RelationKind, Result, bail};
 use itertools::Itertools;
 
 use crate::bind::{Binder, Parameter, writable_table};
@@ -21,7 +21,7 @@ impl Connection {
                     if resolver.require_relation(&name.parts).at(name.place)?.view().is_some() {
                         bail!(WRONG_OBJECT_TYPE, "cannot copy to view \"{}\"", name.last());
                     }
-                    writable_table(resolver, name)
+                    writable_table(resolver, name, Privileges::INSERT)
                 };
                 let table = self.lock("COPY FROM", Lock::Write, find).await?;
                 let chosen = chosen_columns(&table.columns, names)?;

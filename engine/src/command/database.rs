@@ -2,7 +2,9 @@
 
 use firesteel_catalog::{Result, SqlState, bail};
 
+use crate::access::Attribute;
 use crate::connection::{Connection, Outcome};
+use crate::engine::DATABASE;
 use crate::parse::DatabaseAction;
 
 impl Connection {
@@ -12,16 +14,27 @@ impl Connection {
         action: &DatabaseAction,
     ) -> Result<Outcome> {
         let (statement, tag) = match action {
-            DatabaseAction::Create => ("CREATE DATABASE", "CREATE DATABASE"),
+            DatabaseAction::Create { .. } => ("CREATE DATABASE", "CREATE DATABASE"),
             DatabaseAction::Drop { .. } => ("DROP DATABASE", "DROP DATABASE"),
             DatabaseAction::Comment(_) => ("COMMENT ON DATABASE", "COMMENT"),
         };
         self.require_own_transaction(statement)?;
         self.require_writable(statement)?;
+        let rights = self.context.rights();
+        if !matches!(action, DatabaseAction::Create { .. }) && self.databases.named(name).is_ok() {
+            rights.require_database_owner(name)?;
+        }
         let change = async {
             match action {
-                DatabaseAction::Create => self.databases.create(name).await,
-                DatabaseAction::Drop { if_exists } => self.drop_database(name, *if_exists).await,
+                DatabaseAction::Create { .. } if !rights.has(Attribute::CreateDb) => {
+                    bail!(INSUFFICIENT_PRIVILEGE, "permission denied to create database")
+                }
+                DatabaseAction::Create { owner } => {
+                    self.databases.create(name, self.assumable_role(owner)?).await
+                }
+                DatabaseAction::Drop { if_exists, is_forced } => {
+                    self.drop_database(name, *if_exists, *is_forced).await
+                }
                 DatabaseAction::Comment(text) => {
                     self.databases.set_comment(name, text.as_deref()).await
                 }
@@ -30,9 +43,15 @@ impl Connection {
         self.context.interrupt.guard(change).await.and(Outcome::done(tag))
     }
 
-    async fn drop_database(&self, name: &str, if_exists: bool) -> Result<()> {
+    async fn drop_database(&self, name: &str, if_exists: bool, is_forced: bool) -> Result<()> {
         if name == self.context.identity.database {
             bail!(OBJECT_IN_USE, "cannot drop the currently open database");
+        }
+        if is_forced && name != DATABASE {
+            let (rights, mut clients) = (self.context.rights(), self.databases.clients());
+            clients.retain(|own| own.identity.database == name);
+            clients.iter().try_for_each(|own| rights.require_signal(&own.identity))?;
+            clients.iter().for_each(|own| own.interrupt.terminate());
         }
         match self.databases.remove(name).await {
             Ok(None) => {}

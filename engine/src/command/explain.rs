@@ -28,6 +28,7 @@ impl Connection {
     ) -> Result<Outcome> {
         let (statement, start) = (statement.clone(), Instant::now());
         let bind = move |binder: &mut Binder| {
+            binder.is_shown = true;
             let query = statement.command().query();
             let bound =
                 binder.bind_query(query.ok_or_else(|| Error::internal("nothing to explain"))?)?;

@@ -7,6 +7,7 @@ mod database;
 mod define;
 mod explain;
 mod modify;
+mod role;
 mod settings;
 mod store;
 mod upkeep;
@@ -17,8 +18,8 @@ pub(crate) use define::dropped_with;
 use firesteel_catalog::{Column, Result, bail};
 
 use crate::bind::Parameter;
-use crate::connection::{Connection, Outcome, TransactionStatus};
-use crate::parse::{Command, Statement};
+use crate::connection::{Connection, Outcome};
+use crate::parse::{Command, Discarded, Statement};
 use crate::postgres::settings::Scope;
 
 impl Connection {
@@ -43,10 +44,7 @@ impl Connection {
             Command::RefreshTable(name) => self.refresh_table(name),
             Command::RefreshPath(location) => self.refresh_path(location),
             Command::Uncache { name, if_exists } => self.uncache(name, *if_exists),
-            Command::ClearCache => {
-                self.engine.cache.retain(|_| false);
-                Outcome::done("CLEAR CACHE")
-            }
+            Command::ClearCache => self.clear_cache(),
             Command::Set { name, value, scope, tag } => {
                 self.set(name, value.as_deref(), *scope).and(Outcome::done(tag))
             }
@@ -68,7 +66,22 @@ impl Connection {
                 self.forget_prepared(name.as_deref());
                 Outcome::done(if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" })
             }
-            Command::DiscardAll => self.discard_all(),
+            Command::Discard(what) => self.discard(*what, statement),
+            Command::Role(command) => self.change_role(command).and_then(Outcome::done),
+            Command::Privilege(command) => {
+                Box::pin(self.change_privileges(command)).await.and_then(Outcome::done)
+            }
+            Command::Declare(cursor) => Box::pin(self.declare(statement, cursor, parameters)).await,
+            Command::Fetch { name, direction, shows_rows } => {
+                Box::pin(self.fetch(name, *direction, *shows_rows)).await
+            }
+            Command::Close(name) => {
+                self.close_cursors(name.as_deref()).and(Outcome::done(if name.is_some() {
+                    "CLOSE CURSOR"
+                } else {
+                    "CLOSE CURSOR ALL"
+                }))
+            }
             // Nothing can be listened to, so nothing is.
             Command::Unlisten => Outcome::done("UNLISTEN"),
             Command::Unsupported(error) => Err(error.clone()),
@@ -81,17 +94,36 @@ impl Connection {
             Command::Explain { .. } => Some(explain::columns()),
             Command::Show(name) => Some(settings::columns(name.as_deref())),
             Command::Execute { name, .. } => self.find_prepared(name)?.columns.clone(),
+            Command::Fetch { name, shows_rows: true, .. } => {
+                self.portal(name).ok().and_then(|own| own.columns.clone())
+            }
             _ => None,
         })
     }
 
-    fn discard_all(&mut self) -> Result<Outcome> {
-        if self.transaction_status() != TransactionStatus::Idle {
-            bail!(ACTIVE_TRANSACTION, "DISCARD ALL cannot run inside a transaction block");
+    fn discard(&mut self, what: Discarded, statement: &Statement) -> Result<Outcome> {
+        if what == Discarded::All {
+            if self.is_in_block(statement) {
+                bail!(ACTIVE_TRANSACTION, "DISCARD ALL cannot run inside a transaction block");
+            }
+            self.close_cursors(None)?;
+            self.forget_prepared(None);
+            self.context.set_session_role(None, Scope::Connection)?;
+            self.context.change_settings(Scope::Connection, |settings| settings.reset_all())?;
         }
-        self.forget_prepared(None);
-        self.context.sequences.forget_values();
-        self.context.change_settings(Scope::Connection, |settings| settings.reset_all())?;
-        self.drop_temporary_objects().and(Outcome::done("DISCARD ALL"))
+        if matches!(what, Discarded::All | Discarded::Sequences) {
+            self.context.sequences.forget_values();
+        }
+        if matches!(what, Discarded::All | Discarded::Temporary) {
+            self.drop_temporary_objects()?;
+        }
+        // A plan lasts only as long as the settings that it was made under.
+        self.context.change_settings(Scope::Connection, |_| Ok(()))?;
+        Outcome::done(match what {
+            Discarded::All => "DISCARD ALL",
+            Discarded::Plans => "DISCARD PLANS",
+            Discarded::Sequences => "DISCARD SEQUENCES",
+            Discarded::Temporary => "DISCARD TEMP",
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use firesteel_catalog::{Claim, Error, Relation, Result};
+use firesteel_catalog::{Claim, Relation, Result};
 
 use crate::bind::{Binder, Parameter, Write, writable_table};
 use crate::connection::{Connection, Lock, Outcome, Reusable, Rows};
@@ -27,7 +27,9 @@ impl Connection {
         let mut attempts = 0;
         let (write, written) = loop {
             let table = self
-                .lock(modify.verb(), lock, |resolver| writable_table(resolver, &modify.table))
+                .lock(modify.verb(), lock, |resolver| {
+                    writable_table(resolver, &modify.table, modify.privileges())
+                })
                 .await?;
             if attempts == PATIENT_ATTEMPTS {
                 self.transaction()?.announce(Claim::Priority(table.oid));
@@ -60,13 +62,14 @@ impl Connection {
     ) -> Result<(Write, Rows)> {
         let own = statement.clone();
         let bind = move |binder: &mut Binder| binder.bind_modify(own.command().as_modify()?);
-        let (write, rows) = match reusable.filter(|plan| plan.is_current(&self.context)) {
-            Some(plan) => {
-                let write =
-                    plan.write.clone().ok_or_else(|| Error::internal("a plan writes nothing"))?;
-                (write, plan.run(parameters)?)
+        let (write, rows) = match reusable {
+            Some(plan)
+                if let Some(write) = &plan.write
+                    && let Some(rows) = plan.run(self, parameters)? =>
+            {
+                (write.clone(), rows)
             }
-            None => self.run_plan(self.may_be_short(statement), true, parameters, bind).await?,
+            _ => self.run_plan(self.may_be_short(statement), true, parameters, bind).await?,
         };
         match write.arbiters {
             Some(arbiters) => {

@@ -21,10 +21,10 @@ impl Connection {
         if value.is_some() && is_resource_setting(name) {
             self.context.notice(format!("{name} has no effect: it is for a Spark cluster"));
         }
-        self.context.change_settings(scope, |settings| match value {
-            Some(value) => settings.set(name, value),
-            None => settings.reset(name),
-        })
+        match name {
+            "session_authorization" => self.context.set_session_role(value, scope),
+            _ => self.context.set(name, value, scope),
+        }
     }
 
     pub(super) fn show(&self, name: Option<&str>) -> Result<Outcome> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use firesteel_catalog::{Relation, RelationKind, Result, bail};
+use firesteel_catalog::{Privileges, Relation, RelationKind, Result, bail};
 
 use crate::connection::{Connection, Lock, Outcome};
 use crate::parse::{At, Name};
@@ -14,6 +14,7 @@ use crate::write::compaction::Effort;
 
 fn managed_table(resolver: &Resolver, name: &Name) -> Result<Arc<Relation>> {
     let found = resolver.require_relation(&name.parts).at(name.place)?;
+    resolver.rights().require_ownership(found)?;
     if found.table().is_none() {
         bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a table whose files Firesteel manages", found.name);
     }
@@ -31,13 +32,15 @@ impl Connection {
     pub(super) async fn analyze(&mut self, names: &[Name]) -> Result<Outcome> {
         let relations: Vec<Arc<Relation>> = {
             let resolver = Resolver::new(&self.context);
-            let named =
-                |name: &Name| resolver.require_relation(&name.parts).at(name.place).cloned();
+            let named = |name: &Name| {
+                let found = resolver.require_relation(&name.parts).at(name.place)?;
+                resolver.rights().require(found, Privileges::SELECT).map(|()| found.clone())
+            };
             match names {
                 [] => resolver
                     .catalog
                     .relations()
-                    .filter(|own| own.table().is_some())
+                    .filter(|own| own.table().is_some() && resolver.rights().may_read(own))
                     .cloned()
                     .collect(),
                 _ => names.iter().map(named).collect::<Result<_>>()?,
@@ -75,6 +78,8 @@ impl Connection {
         self.require_writable("VACUUM")?;
         let retention = retention.unwrap_or(self.context.settings().snapshot_retention);
         let resolver = Resolver::new(&self.context);
+        // Versions are numbered for the whole database, so forgetting some takes them from every table.
+        resolver.rights().require_database_owner(&self.context.identity.database)?;
         let tables = names.iter().map(|name| managed_table(&resolver, name).map(Some));
         let tables: Vec<_> =
             tables.chain(names.is_empty().then_some(Ok(None))).collect::<Result<_>>()?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use firesteel_catalog::{Claim, Error, Oid, Relation, Result, RowIds, Snapshot, error};
+use firesteel_catalog::{Claim, Error, Oid, Relation, Result, RowIds, Schema, Snapshot, error};
 
 use super::Connection;
 use crate::postgres::names::Resolver;
@@ -25,6 +25,25 @@ impl Connection {
         if self.context.catalog().is_temporary(table) {
             return Ok(());
         }
+        self.wait_for(claim).await
+    }
+
+    /// Gives the schema as the last writer left it, so that replacing it loses nobody's change.
+    pub(crate) async fn lock_schema(&mut self, oid: Oid) -> Result<Schema> {
+        self.wait_for(Claim::Exclusive(oid)).await?;
+        self.refresh()?;
+        let (head, base) = (self.engine.catalog.snapshot(), self.transaction()?.base().clone());
+        let [newest, seen] = [&head, &base]
+            .map(|own| own.schema(oid).map(|own| (&own.name, &own.comment, &own.access)));
+        self.context
+            .catalog()
+            .schema(oid)
+            .filter(|_| newest == seen)
+            .cloned()
+            .ok_or_else(concurrent_update)
+    }
+
+    async fn wait_for(&mut self, claim: Claim) -> Result<()> {
         let (context, transaction) = (self.context.clone(), self.transaction()?);
         let wait = async {
             let Some(limit) = context.settings().lock_timeout else {

@@ -1,22 +1,27 @@
-//! One client's state: its settings, transaction, temporary objects and prepared statements.
+//! One client's state: its settings, transaction, temporary objects, prepared statements and portals.
 
 mod commit;
+mod cursor;
 mod locking;
+mod portal;
 mod prepared;
 mod query;
+mod reusable;
 mod rows;
 mod transaction;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use firesteel_catalog::Result;
+use firesteel_catalog::{Error, Result, error};
 use futures::FutureExt;
 pub(crate) use locking::Lock;
+pub use portal::{Format, Portal};
 pub use prepared::Prepared;
-pub(crate) use prepared::Reusable;
+pub(crate) use reusable::Reusable;
 pub(crate) use rows::text_columns;
 pub use rows::{Outcome, Rows};
 use transaction::OpenTransaction;
@@ -25,10 +30,11 @@ pub use transaction::TransactionStatus;
 use crate::bind::Parameter;
 use crate::engine::{Databases, Shared};
 use crate::error::panicked;
-use crate::parse::{Statement, parse};
+use crate::parse::{Command, Statement, parse};
 use crate::postgres::context::{Context, Identity};
+use crate::postgres::datetime::TimestampTz;
 use crate::postgres::sequences::Sequences;
-use crate::postgres::settings::{DEFINITIONS, Settings};
+use crate::postgres::settings::{DEFINITIONS, Scope, Settings};
 
 pub struct Connection {
     pub(crate) engine: Arc<Shared>,
@@ -36,6 +42,8 @@ pub struct Connection {
     pub(crate) context: Arc<Context>,
     transaction: Option<OpenTransaction>,
     prepared: HashMap<String, Arc<Prepared>>,
+    portals: HashMap<String, Portal>,
+    portals_made: u64,
     /// The settings that the client was last told of.
     reported: Option<Arc<Settings>>,
 }
@@ -47,16 +55,25 @@ impl Connection {
         identity: Identity,
         options: &[(String, String)],
     ) -> Result<Self> {
-        let settings = Settings::new(&identity.user, engine.resources.threads, options)?;
+        let (roles, others): (Vec<_>, Vec<_>) =
+            options.iter().cloned().partition(|own| own.0 == "role");
+        let settings = Settings::new(engine.resources.threads, &others)?;
         let sequences = Sequences::new(engine.catalog.clone());
         let context =
             Arc::new(Context::new(identity, settings, sequences, Arc::downgrade(&databases)));
+        context.set_roles(databases.roles.head());
+        context.set_session_role(None, Scope::Connection)?;
+        roles
+            .iter()
+            .try_for_each(|(name, role)| context.set(name, Some(role), Scope::Connection))?;
         Ok(Self {
             engine,
             databases,
             context,
             transaction: None,
             prepared: HashMap::new(),
+            portals: HashMap::new(),
+            portals_made: 0,
             reported: None,
         })
     }
@@ -81,16 +98,51 @@ impl Connection {
                     ),
                 };
             }
-            Ok::<_, firesteel_catalog::Error>(batches)
+            Ok::<_, Error>(batches)
         };
-        let batches = run.await.inspect_err(|_| self.fail())?;
-        self.sync().map(|()| batches)
+        let result = run
+            .await
+            .inspect_err(|_| self.fail())
+            .and_then(|batches| self.sync().map(|()| batches));
+        self.become_idle();
+        result
     }
 
     /// Forgets a cancellation that came while nothing ran, and starts `statement_timeout` anew.
     pub fn start_request(&self) {
         self.context.interrupt.forget_cancellation();
         self.restart_timeout();
+    }
+
+    /// Call when the client is told that it may send more.
+    pub fn become_idle(&self) {
+        self.context.interrupt.set_timeout(None);
+        let mut activity = self.context.activity.lock();
+        activity.state = match self.transaction_status() {
+            TransactionStatus::Idle => "idle",
+            TransactionStatus::InBlock => "idle in transaction",
+            TransactionStatus::Failed => "idle in transaction (aborted)",
+        };
+        activity.state_change = Some(TimestampTz::now().0);
+        activity.transaction_start.take_if(|_| self.transaction.is_none());
+    }
+
+    /// How long the client may send nothing, and what it is told then, before it is disconnected.
+    pub fn idle_limit(&self) -> Option<(Duration, Error)> {
+        let settings = self.context.settings();
+        Some(match self.transaction {
+            None => (
+                settings.idle_timeout?,
+                error!(IDLE_SESSION, "terminating connection due to idle-session timeout"),
+            ),
+            Some(_) => (
+                settings.idle_in_transaction_timeout?,
+                error!(
+                    IDLE_IN_TRANSACTION,
+                    "terminating connection due to idle-in-transaction timeout"
+                ),
+            ),
+        })
     }
 
     pub fn restart_timeout(&self) {
@@ -110,17 +162,27 @@ impl Connection {
         &mut self,
         statement: &Statement,
         parameters: &[Parameter],
-        reusable: Option<&Reusable>,
+        prepared: Option<&Prepared>,
     ) -> Result<Outcome> {
         let run = async {
-            self.start_statement(statement.command())?;
-            match reusable {
-                Some(plan) if plan.write.is_some() => {
-                    Box::pin(self.modify(statement, parameters, reusable)).await
+            self.start_statement(statement)?;
+            let Some(prepared) = prepared else {
+                return self.dispatch(statement, parameters).await;
+            };
+            let count_reuse = || prepared.reuses.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+            match (self.short_plan(prepared), statement.command()) {
+                (Some(plan), _) if plan.write.is_some() => {
+                    count_reuse();
+                    Box::pin(self.modify(statement, parameters, Some(&plan))).await
                 }
-                Some(plan) if plan.is_current(&self.context) => {
-                    plan.run(parameters).map(Outcome::Rows)
+                (Some(plan), _) if let Some(rows) = plan.run(self, parameters)? => {
+                    count_reuse();
+                    Ok(Outcome::Rows(rows))
                 }
+                (_, Command::Query(_)) => self
+                    .query_keeping(statement, parameters, Some(prepared.kept.clone()))
+                    .await
+                    .map(Outcome::Rows),
                 _ => self.dispatch(statement, parameters).await,
             }
         };
@@ -150,6 +212,8 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.context.interrupt.cancel();
+        self.portals.clear();
+        self.databases.log_out(self.context.identity.process_id);
         self.end_transaction(false).ok();
         self.open_transaction().ok();
         if let Err(error) = self.drop_temporary_objects().and_then(|()| self.sync()) {

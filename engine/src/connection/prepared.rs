@@ -1,20 +1,21 @@
 //! Prepared statements, which the protocol and SQL's PREPARE share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::ArrayRef;
 use datafusion::common::ScalarValue;
 use firesteel_catalog::{Base, Column, Result, Type, bail, error};
+use parking_lot::Mutex;
 use sqlparser::ast::Expr;
 
-use super::{Connection, Outcome, Rows};
-use crate::bind::{Binder, Parameter, Parameters, Write};
+use super::reusable::{Conditions, Reusable};
+use super::{Connection, Outcome};
+use crate::bind::{Binder, Parameter, Parameters};
 use crate::error::FromDataFusion;
-use crate::exec::evaluate_constant;
-use crate::exec::short::ShortPlan;
+use crate::exec::{KeptPlan, evaluate_constant};
 use crate::parse::{Command, Statement};
-use crate::postgres::context::Context;
-use crate::postgres::settings::Settings;
+use crate::system::ListedStatement;
 
 pub struct Prepared {
     /// Absent for text that has no statement.
@@ -23,32 +24,52 @@ pub struct Prepared {
     parameters: Vec<Type>,
     /// Absent if it returns no rows.
     pub columns: Option<Arc<[Column]>>,
-    reusable: Option<Reusable>,
-}
-
-/// A short plan, and what it was bound under.
-pub struct Reusable {
-    plan: ShortPlan,
-    pub write: Option<Write>,
-    columns: Arc<[Column]>,
-    settings: Arc<Settings>,
-    definitions_version: u64,
-}
-
-impl Reusable {
-    pub fn is_current(&self, context: &Context) -> bool {
-        Arc::ptr_eq(&self.settings, &context.settings())
-            && self.definitions_version == context.catalog().definitions_version()
-    }
-
-    pub fn run(&self, parameters: &[Parameter]) -> Result<Rows> {
-        Ok(Rows::ready(self.columns.clone(), self.plan.run(parameters)?))
-    }
+    /// The conditions that it was last bound under, and the short plan that came of them.
+    short: Mutex<Option<(Conditions, Option<Arc<Reusable>>)>>,
+    pub(super) kept: Arc<KeptPlan>,
+    /// The version of the definitions for which `columns` was last found true.
+    definitions: AtomicU64,
+    runs: Arc<AtomicU64>,
+    pub(super) reuses: Arc<AtomicU64>,
 }
 
 impl Prepared {
     pub fn empty() -> Self {
-        Self { statement: None, parameters: Vec::new(), columns: None, reusable: None }
+        Self::new(None, Vec::new(), None)
+    }
+
+    fn new(
+        statement: Option<Statement>,
+        parameters: Vec<Type>,
+        columns: Option<Arc<[Column]>>,
+    ) -> Self {
+        let reuses = Arc::<AtomicU64>::default();
+        Self {
+            statement,
+            parameters,
+            columns,
+            short: Mutex::default(),
+            kept: Arc::new(KeptPlan::new(reuses.clone())),
+            definitions: AtomicU64::default(),
+            runs: Arc::default(),
+            reuses,
+        }
+    }
+
+    fn require_described(&self, columns: &[Column]) -> Result<()> {
+        let oid = |column: &Column| column.ty.oid();
+        let is_fetch =
+            matches!(self.statement.as_ref().map(Statement::command), Some(Command::Fetch { .. }));
+        match &self.columns {
+            // Drivers know by this routine's name that they should prepare the statement again.
+            Some(described)
+                if !is_fetch && !described.iter().map(oid).eq(columns.iter().map(oid)) =>
+            {
+                Err(error!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type")
+                    .with_routine("RevalidateCachedQuery"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The types that clients are told, and that values must have.
@@ -72,48 +93,31 @@ impl Connection {
     /// Checks a statement, and works out the types of its parameters and columns. A declared
     /// type may be unknown, to have it inferred.
     pub async fn prepare(&mut self, statement: Statement, declared: Vec<Type>) -> Result<Prepared> {
-        self.start_statement(statement.command())?;
+        self.start_statement(&statement)?;
         let (command, is_short) = (statement.command(), self.may_be_short(&statement));
         if command.query().is_none() && !matches!(command, Command::Modify(_)) {
             let columns = self.utility_columns(command)?;
-            return Ok(Prepared {
-                statement: Some(statement),
-                parameters: declared,
-                columns,
-                reusable: None,
-            });
+            return Ok(Prepared::new(Some(statement), declared, columns));
         }
         let (own, context) = (statement.clone(), self.context.clone());
+        let conditions = Conditions::of(self);
         let describe = move |binder: &mut Binder| {
-            let clock_reads = context.clock_reads();
-            binder.parameters = Parameters::Types(declared);
-            let (write, bound) = match own.command() {
-                Command::Modify(modify) => {
-                    binder.bind_modify(modify).map(|(write, plan)| (Some(write), plan))?
-                }
-                other => (None, binder.bind_query(other.as_query()?)?),
-            };
-            let columns: Arc<[Column]> = bound.columns.into();
-            let is_lasting = is_short
-                && !binder.needs_values
-                && context.clock_reads() == clock_reads
-                && context.settings().fast_paths;
-            let plan = is_lasting
-                .then(|| ShortPlan::compile(&bound.plan, &context))
-                .flatten()
-                .filter(|plan| !plan.reads_tables());
-            let shown =
-                write.as_ref().map_or(Some(columns.clone()), |write| write.returned.clone());
-            let (settings, definitions_version) =
-                (context.settings(), context.catalog().definitions_version());
-            let reusable =
-                plan.map(|plan| Reusable { plan, write, columns, settings, definitions_version });
+            let (columns, short) = Reusable::bind(
+                binder,
+                &context,
+                &own,
+                declared,
+                is_short.then(|| conditions.clone()),
+            )?;
             let Parameters::Types(parameters) =
                 std::mem::replace(&mut binder.parameters, Parameters::Values(&[]))
             else {
                 return Ok(Prepared::empty());
             };
-            Ok(Prepared { statement: Some(own), parameters, columns: shown, reusable })
+            Ok(Prepared {
+                short: Mutex::new(Some((conditions, short))),
+                ..Prepared::new(Some(own), parameters, columns)
+            })
         };
         let described = match is_short {
             true => {
@@ -122,6 +126,7 @@ impl Connection {
             false => self.wait(self.spawn(&[], describe, async |described, _| described)).await,
         };
         let mut prepared = described.map_err(|error| statement.position(error))?;
+        prepared.definitions = self.context.catalog().definitions_version().into();
         // The notices come again when it runs.
         self.context.take_notices();
         if !matches!(command, Command::Query(_) | Command::Modify(_)) {
@@ -131,31 +136,51 @@ impl Connection {
     }
 
     /// Call before reading a statement's parameters, whose text may name tables or the time.
-    pub fn begin_binding(&mut self, prepared: &Prepared) -> Result<()> {
-        prepared
-            .statement
-            .as_ref()
-            .map_or(Ok(()), |statement| self.start_statement(statement.command()))
+    pub async fn begin_binding(&mut self, prepared: &Prepared) -> Result<()> {
+        let Some(statement) = &prepared.statement else { return Ok(()) };
+        self.start_statement(statement)?;
+        let definitions = self.context.catalog().definitions_version();
+        if prepared.definitions.load(Ordering::Relaxed) != definitions {
+            let fresh =
+                Box::pin(self.prepare(statement.clone(), prepared.parameters.clone())).await?;
+            fresh.columns.map_or(Ok(()), |columns| prepared.require_described(&columns))?;
+            prepared.definitions.store(definitions, Ordering::Relaxed);
+        }
+        Ok(())
     }
 
-    /// Reuses the statement's short plan while nothing that it was bound under has changed.
-    /// Otherwise it is bound again, with its parameters as constants.
+    /// The statement's short plan, which is made again if what it was bound under has changed.
+    pub(super) fn short_plan(&self, prepared: &Prepared) -> Option<Arc<Reusable>> {
+        let (statement, mut short) = (prepared.statement.as_ref()?, prepared.short.lock());
+        let (conditions, plan) = short.as_mut()?;
+        if !conditions.hold(self) {
+            *conditions = Conditions::of(self);
+            let bind = || {
+                let mut binder = Binder::new(&self.engine, &self.context, Parameters::Values(&[]));
+                Reusable::bind(
+                    &mut binder,
+                    &self.context,
+                    statement,
+                    prepared.parameters.clone(),
+                    Some(conditions.clone()),
+                )
+                .ok()?
+                .1
+            };
+            *plan = self.may_be_short(statement).then(bind).flatten();
+        }
+        plan.clone()
+    }
     pub async fn execute_prepared(
         &mut self,
         prepared: &Prepared,
         parameters: &[Parameter],
     ) -> Result<Outcome> {
         let Some(statement) = &prepared.statement else { return Outcome::done("") };
-        let outcome =
-            self.execute_reusing(statement, parameters, prepared.reusable.as_ref()).await?;
-        if let (Outcome::Rows(rows), Some(described)) = (&outcome, &prepared.columns)
-            && !rows
-                .columns
-                .iter()
-                .map(|column| column.ty.oid())
-                .eq(described.iter().map(|column| column.ty.oid()))
-        {
-            bail!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+        prepared.runs.fetch_add(1, Ordering::Relaxed);
+        let outcome = self.execute_reusing(statement, parameters, Some(prepared)).await?;
+        if let Outcome::Rows(rows) = &outcome {
+            prepared.require_described(&rows.columns)?;
         }
         Ok(outcome)
     }
@@ -164,6 +189,16 @@ impl Connection {
     pub fn store_prepared(&mut self, name: &str, prepared: Prepared) -> Result<()> {
         if !name.is_empty() && self.prepared.contains_key(name) {
             bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
+        }
+        if !name.is_empty() {
+            let listed = ListedStatement {
+                sql: prepared.statement.as_ref().map(Statement::shown).unwrap_or_default(),
+                parameters: prepared.parameter_types().collect(),
+                columns: prepared.columns.clone(),
+                runs: prepared.runs.clone(),
+                reuses: prepared.reuses.clone(),
+            };
+            self.context.prepared.lock().insert(name.to_owned(), listed);
         }
         self.prepared.insert(name.to_owned(), Arc::new(prepared));
         Ok(())
@@ -180,6 +215,11 @@ impl Connection {
         match name {
             Some(name) => drop(self.prepared.remove(name)),
             None => self.prepared.retain(|name, _| name.is_empty()),
+        }
+        let mut listed = self.context.prepared.lock();
+        match name {
+            Some(name) => drop(listed.remove(name)),
+            None => listed.clear(),
         }
     }
 

@@ -13,8 +13,8 @@ use super::{Connection, Rows};
 use crate::bind::{Binder, BoundPlan, Parameter, Parameters};
 use crate::cache::reads_in;
 use crate::error::{FromDataFusion, joined, panicked};
-use crate::exec::Executor;
 use crate::exec::short::ShortPlan;
+use crate::exec::{Executor, KeptPlan};
 use crate::parse::{Action, Command, Name, Statement};
 use crate::postgres::context::Context;
 use crate::postgres::names::Resolver;
@@ -113,9 +113,22 @@ impl Connection {
         statement: &Statement,
         parameters: &[Parameter],
     ) -> Result<Rows> {
+        self.query_keeping(statement, parameters, None).await
+    }
+
+    pub(super) async fn query_keeping(
+        &self,
+        statement: &Statement,
+        parameters: &[Parameter],
+        kept: Option<Arc<KeptPlan>>,
+    ) -> Result<Rows> {
         let own = statement.clone();
-        let bind =
-            move |binder: &mut Binder| Ok(((), binder.bind_query(own.command().as_query()?)?));
+        let bind = move |binder: &mut Binder| {
+            Ok((
+                (),
+                BoundPlan { kept: kept.clone(), ..binder.bind_query(own.command().as_query()?)? },
+            ))
+        };
         Ok(self.run_plan(self.may_be_short(statement), false, parameters, bind).await?.1)
     }
 

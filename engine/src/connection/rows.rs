@@ -1,5 +1,6 @@
 //! A statement's result.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -8,6 +9,8 @@ use firesteel_catalog::{Column, Result, Type};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Format;
+use super::cursor::Fetch;
 use crate::copy::{CopyIn, CopyOut};
 use crate::postgres::context::Context;
 
@@ -28,13 +31,39 @@ impl Outcome {
 /// Rows that are computed as they are taken. Dropping this stops the query.
 pub struct Rows {
     pub columns: Arc<[Column]>,
-    /// The command tag, if it is not SELECT with the number of rows.
-    pub tag: Option<String>,
+    /// What its portal or cursor asks for. Columns past the end are text.
+    pub formats: Vec<Format>,
+    pub(super) tag: Tag,
     source: Source,
+}
+
+#[derive(Clone)]
+pub(super) enum Tag {
+    /// This word, and the number of rows.
+    Counted(Cow<'static, str>),
+    Fixed(String),
+}
+
+impl Tag {
+    pub const SELECT: Self = Self::Counted(Cow::Borrowed("SELECT"));
+
+    /// For rows that are taken in parts, each of which has its own count.
+    pub fn for_parts(&self) -> Self {
+        match self {
+            Self::Fixed(tag)
+                if let Some((verb, count)) = tag.rsplit_once(' ')
+                    && count.parse::<u64>().is_ok() =>
+            {
+                Self::Counted(verb.to_owned().into())
+            }
+            other => other.clone(),
+        }
+    }
 }
 
 enum Source {
     Ready(VecDeque<RecordBatch>),
+    Fetched(Fetch),
     /// The channel ends with `None`, so that a task that dies is not taken for a finished one.
     Running {
         batches: mpsc::Receiver<Result<Option<RecordBatch>>>,
@@ -45,7 +74,15 @@ enum Source {
 
 impl Rows {
     pub(crate) fn ready(columns: Arc<[Column]>, batches: Vec<RecordBatch>) -> Self {
-        Self { columns, tag: None, source: Source::Ready(batches.into()) }
+        Self::new(columns, Tag::SELECT, Source::Ready(batches.into()))
+    }
+
+    pub(super) fn fetched(columns: Arc<[Column]>, tag: Tag, fetch: Fetch) -> Self {
+        Self::new(columns, tag, Source::Fetched(fetch))
+    }
+
+    fn new(columns: Arc<[Column]>, tag: Tag, source: Source) -> Self {
+        Self { columns, formats: Vec::new(), tag, source }
     }
 
     pub(crate) fn running(
@@ -54,7 +91,7 @@ impl Rows {
         context: Arc<Context>,
         task: AbortOnDropHandle<()>,
     ) -> Self {
-        Self { columns, tag: None, source: Source::Running { batches, context, _task: task } }
+        Self::new(columns, Tag::SELECT, Source::Running { batches, context, _task: task })
     }
 
     /// A result of text columns, each given whole.
@@ -71,7 +108,15 @@ impl Rows {
     }
 
     pub(crate) fn tagged(self, tag: String) -> Self {
-        Self { tag: Some(tag), ..self }
+        Self { tag: Tag::Fixed(tag), ..self }
+    }
+
+    /// The command tag, for a reader who has taken `count` rows.
+    pub fn tag(&self, count: usize) -> String {
+        match &self.tag {
+            Tag::Counted(verb) => format!("{verb} {count}"),
+            Tag::Fixed(tag) => tag.clone(),
+        }
     }
 
     /// Whether they are all computed, and so few that storing them takes no time.
@@ -87,6 +132,7 @@ impl Rows {
         loop {
             let batch = match &mut self.source {
                 Source::Ready(batches) => batches.pop_front(),
+                Source::Fetched(fetch) => fetch.next().await?,
                 Source::Running { batches, context, .. } => {
                     let lost = || {
                         Err(firesteel_catalog::Error::internal(

@@ -10,8 +10,9 @@ use firesteel_catalog::{
 use super::commit::{Conditions, validate_reads};
 use super::locking::concurrent_update;
 use super::{Connection, Outcome};
+use crate::access::{RoleChanges, Roles};
 use crate::command::dropped_with;
-use crate::parse::{Command, TransactionCommand, TransactionModes};
+use crate::parse::{Command, Statement, TransactionCommand, TransactionModes};
 use crate::postgres::context::{SettingsState, Severity};
 use crate::postgres::settings::Scope;
 use crate::resources::blocking;
@@ -29,15 +30,20 @@ pub enum TransactionStatus {
 #[derive(Clone)]
 pub(crate) struct Mark {
     catalog: Savepoint,
+    roles: RoleChanges,
     obligations: usize,
 }
 
 pub(super) struct OpenTransaction {
     catalog: Transaction,
+    roles: RoleChanges,
+    /// The portals that the connection had made before it.
+    earlier_portals: u64,
     /// `Idle` for an implicit transaction.
     status: TransactionStatus,
     initial_settings: SettingsState,
-    savepoints: Vec<(String, Mark, SettingsState)>,
+    /// Each with the number of portals made before it.
+    savepoints: Vec<(String, Mark, SettingsState, u64)>,
     conditions: Conditions,
     /// Held while it keeps one snapshot, so that the background moves no rows from under it.
     fixed_snapshot: Option<Arc<()>>,
@@ -53,7 +59,11 @@ pub(super) struct OpenTransaction {
 
 impl OpenTransaction {
     fn mark(&self) -> Mark {
-        Mark { catalog: self.catalog.savepoint(), obligations: self.conditions.obligations.len() }
+        Mark {
+            roles: self.roles.clone(),
+            catalog: self.catalog.savepoint(),
+            obligations: self.conditions.obligations.len(),
+        }
     }
 
     fn drop_fleeting(&mut self) -> Result<()> {
@@ -67,6 +77,10 @@ impl OpenTransaction {
     /// With no mark, undoes everything.
     fn roll_back_to(&mut self, mark: Option<Mark>) {
         self.conditions.obligations.truncate(mark.as_ref().map_or(0, |mark| mark.obligations));
+        match &mark {
+            Some(mark) => self.roles = mark.roles.clone(),
+            None => self.roles.undo(),
+        }
         self.catalog.roll_back_to(mark.map(|mark| mark.catalog));
     }
 }
@@ -101,7 +115,7 @@ impl Connection {
             Some(open) if open.status != TransactionStatus::Idle => {
                 open.status = TransactionStatus::Failed;
                 // Others need not wait for what can no longer commit.
-                open.roll_back_to(open.savepoints.last().map(|(_, mark, _)| mark.clone()));
+                open.roll_back_to(open.savepoints.last().map(|(_, mark, ..)| mark.clone()));
             }
             _ => drop(self.end_transaction(false)),
         }
@@ -111,6 +125,8 @@ impl Connection {
         self.context.start_statement(self.transaction.is_none());
         let open = self.transaction.get_or_insert_with(|| OpenTransaction {
             catalog: self.engine.catalog.begin(),
+            roles: self.databases.roles.begin(),
+            earlier_portals: self.portals_made,
             status: TransactionStatus::Idle,
             initial_settings: self.context.settings_state(),
             savepoints: Vec::new(),
@@ -132,16 +148,24 @@ impl Connection {
             })?;
         }
         self.context.set_catalog(open.catalog.snapshot().clone());
+        self.context.set_roles(open.roles.current.clone());
         Ok(open)
     }
 
-    pub(super) fn start_statement(&mut self, command: &Command) -> Result<()> {
+    pub(super) fn start_statement(&mut self, statement: &Statement) -> Result<()> {
+        let command = statement.command();
         use TransactionCommand::{Commit, Rollback, RollbackTo};
         if !matches!(command, Command::Transaction(Commit | Rollback | RollbackTo(_))) {
             self.require_not_failed()?;
         }
         let (context, engine) = (self.context.clone(), self.engine.clone());
+        let roles = self.databases.roles.head();
         let open = self.open_transaction()?;
+        context.note_running(statement.shown());
+        if !matches!(command, Command::Transaction(_)) {
+            open.roles.rebase(roles)?;
+            context.set_roles(open.roles.current.clone());
+        }
         if !matches!(command, Command::Transaction(_) | Command::Set { .. } | Command::Show(_)) {
             if !std::mem::replace(&mut open.has_read, true)
                 || !context.settings().is_repeatable_read
@@ -213,10 +237,18 @@ impl Connection {
 
     pub(crate) fn require_own_transaction(&mut self, action: &str) -> Result<()> {
         let open = self.open()?;
-        if open.status != TransactionStatus::Idle || open.catalog.has_changes() {
+        if open.status != TransactionStatus::Idle
+            || open.catalog.has_changes()
+            || !open.roles.is_empty()
+        {
             bail!(ACTIVE_TRANSACTION, "{action} cannot run inside a transaction block");
         }
         Ok(())
+    }
+
+    /// The statements of one message are a block too.
+    pub(crate) fn is_in_block(&self, statement: &crate::parse::Statement) -> bool {
+        self.transaction_status() != TransactionStatus::Idle || statement.is_one_of_several()
     }
 
     /// Another transaction may have dropped `relation` before this one cached it.
@@ -237,6 +269,14 @@ impl Connection {
         Ok(())
     }
 
+    pub(crate) fn change_roles(
+        &mut self,
+        edit: impl Fn(&mut Roles) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let (context, open) = (self.context.clone(), self.open()?);
+        open.roles.apply(edit).map(|()| context.set_roles(open.roles.current.clone()))
+    }
+
     pub(crate) fn require_writable(&self, action: &str) -> Result<()> {
         if self.context.settings().is_read_only {
             bail!(READ_ONLY_TRANSACTION, "cannot execute {action} in a read-only transaction");
@@ -245,10 +285,15 @@ impl Connection {
     }
 
     pub(super) fn end_transaction(&mut self, commits: bool) -> Result<()> {
+        self.close_unheld_portals();
         let Some(mut open) = self.transaction.take() else { return Ok(()) };
         let dropped = if commits { open.drop_fleeting() } else { Ok(()) };
         let commits = commits && dropped.is_ok();
-        let result = self.conclude(open.catalog, &open.conditions, commits).and(dropped);
+        let result =
+            self.conclude(open.catalog, open.roles, &open.conditions, commits).and(dropped);
+        if !commits || result.is_err() {
+            self.close_portals_after(open.earlier_portals);
+        }
         if commits {
             let edited = Vec::from_iter(open.edited);
             edited.iter().for_each(|&table| self.engine.backlog.add(table));
@@ -267,8 +312,12 @@ impl Connection {
         }
         .lasting;
         self.context.restore_settings(SettingsState { current: lasting.clone(), lasting });
-        // An idle connection must not keep old rows alive.
-        self.context.set_catalog(Arc::default());
+        // An idle connection must not keep old rows alive, but a held cursor's query may still look names up.
+        self.context.set_catalog(if self.portals.is_empty() {
+            Arc::default()
+        } else {
+            self.engine.catalog.snapshot()
+        });
         if !open.touched.is_empty() {
             let catalog = self.engine.catalog.snapshot();
             self.engine.cache.retain(|relation| {
@@ -281,6 +330,7 @@ impl Connection {
     fn conclude(
         &self,
         transaction: Transaction,
+        roles: RoleChanges,
         conditions: &Conditions,
         commits: bool,
     ) -> Result<()> {
@@ -290,12 +340,14 @@ impl Connection {
             blocking(|| {
                 transaction.commit(&advanced, |head, next| {
                     base.map_or(Ok(()), |base| validate_reads(&reads, &base, head))?;
-                    conditions.validate(&self.engine, head, next, &self.context)
+                    conditions.validate(&self.engine, head, next, &self.context)?;
+                    // Here, only a failing disk can keep the rest from committing too.
+                    self.databases.roles.commit(roles)
                 })
             })
         } else {
             drop(transaction);
-            Ok(())
+            if commits { self.databases.roles.commit(roles) } else { Ok(()) }
         };
         // The client may have seen values of sequences, whatever became of the transaction.
         if (!commits || result.is_err())
@@ -336,7 +388,8 @@ impl Connection {
     }
 
     pub(crate) fn control_transaction(&mut self, command: &TransactionCommand) -> Result<Outcome> {
-        let (status, context) = (self.transaction_status(), self.context.clone());
+        let (status, context, portals) =
+            (self.transaction_status(), self.context.clone(), self.portals_made);
         let warn =
             |state, message: &str| context.report(Severity::Warning, state, message.to_owned());
         let find = |open: &OpenTransaction, name: &str| {
@@ -369,7 +422,12 @@ impl Connection {
             }
             TransactionCommand::Savepoint(name) => {
                 let open = self.block("SAVEPOINT")?;
-                open.savepoints.push((name.clone(), open.mark(), context.settings_state()));
+                open.savepoints.push((
+                    name.clone(),
+                    open.mark(),
+                    context.settings_state(),
+                    portals,
+                ));
                 Outcome::done("SAVEPOINT")
             }
             TransactionCommand::Release(name) => {
@@ -381,10 +439,11 @@ impl Connection {
                 let open = self.block("ROLLBACK TO SAVEPOINT")?;
                 let position = find(open, name)?;
                 open.savepoints.truncate(position + 1);
-                let (_, mark, settings) = open.savepoints[position].clone();
+                let (_, mark, settings, portals) = open.savepoints[position].clone();
                 open.roll_back_to(Some(mark));
                 open.status = TransactionStatus::InBlock;
                 context.restore_settings(settings);
+                self.close_portals_after(portals);
                 Outcome::done("ROLLBACK")
             }
             TransactionCommand::SetModes { modes, as_default: true } => self

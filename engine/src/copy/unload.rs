@@ -78,10 +78,14 @@ impl CopyOut {
             _ if is_header => (1, Content::Header(&self.rows.columns)),
             Some(batch) => {
                 self.count += batch.num_rows() as u64;
-                let writer = if is_binary { binary_writer } else { text_writer };
+
                 let mut fields = Vec::with_capacity(batch.num_columns());
                 for (values, column) in batch.columns().iter().zip(self.rows.columns.iter()) {
-                    fields.push((values.nulls(), writer(values, column.ty, &self.context)?));
+                    let writer = match is_binary {
+                        true => binary_writer(values, column, &self.context),
+                        false => text_writer(values, column.ty, &self.context),
+                    };
+                    fields.push((values.nulls(), writer?));
                 }
                 (batch.num_rows(), Content::Rows(fields))
             }

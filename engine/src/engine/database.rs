@@ -6,8 +6,8 @@ use firesteel_catalog::{Catalog, Relation, Result};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Databases;
 use super::store::Store;
-use super::{Databases, SUPERUSER};
 use crate::cache::Cache;
 use crate::connection::Connection;
 use crate::host::EngineHost;
@@ -15,6 +15,7 @@ use crate::postgres::context::Identity;
 use crate::resources::Resources;
 use crate::storage::FileIndex;
 use crate::storage::managed::ManagedTable;
+use crate::system::KeptRows;
 use crate::write::compaction::Backlog;
 use crate::write::lookup::KeyIndexes;
 
@@ -24,6 +25,7 @@ pub struct Shared {
     pub catalog: Arc<Catalog>,
     pub cache: Cache,
     pub backlog: Arc<Backlog>,
+    pub system_rows: KeptRows,
     /// Each transaction that keeps one snapshot holds a clone.
     pub fixed_snapshots: Arc<()>,
     compactor: Mutex<Option<AbortOnDropHandle<()>>>,
@@ -49,6 +51,7 @@ impl Shared {
             catalog,
             cache: Cache::default(),
             backlog: Arc::default(),
+            system_rows: KeptRows::default(),
             fixed_snapshots: Arc::default(),
             compactor: Mutex::default(),
             databases: Arc::downgrade(databases),
@@ -69,11 +72,11 @@ impl Shared {
         Arc::strong_count(&self.fixed_snapshots) > 1
     }
 
-    pub fn connect(self: Arc<Self>, options: &[(String, String)]) -> Result<Connection> {
+    /// A superuser's connection, which is no client's.
+    pub fn connect_for_upkeep(self: Arc<Self>) -> Result<Connection> {
         let databases = Databases::upgrade(&self.databases)?;
-        let (database, process_id) = (self.name.clone(), databases.new_process_id());
-        let identity = Identity { user: SUPERUSER.into(), database, process_id };
-        Connection::new(self, databases, identity, options)
+        let identity = Identity::new(&self.name, databases.new_process_id());
+        Connection::new(self, databases, identity, &[])
     }
 
     /// Every table gets a look, since work may have been cut short.

@@ -6,13 +6,18 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use firesteel_catalog::{Catalog, Error, FIRST_USER_OID, Oid, Result, bail, error};
+use firesteel_catalog::{
+    Access, Catalog, Error, FIRST_USER_OID, Oid, Result, Snapshot, bail, error,
+};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::store::Store;
 use super::{Config, DATABASE, Shared};
+use crate::access::{DatabaseRules, RoleStore};
 use crate::host::EngineHost;
+use crate::postgres::context::Context;
+use crate::postgres::datetime::TimestampTz;
 use crate::resources::{Resources, blocking, default_memory_limit};
 use crate::storage::FileIndex;
 use crate::write::lookup::KeyIndexes;
@@ -26,6 +31,10 @@ pub struct Databases {
     /// Held while a database is created, dropped or commented on.
     changing: tokio::sync::Mutex<()>,
     next_process_id: AtomicI32,
+    pub roles: RoleStore,
+    /// By their process IDs.
+    pub(super) clients: Mutex<BTreeMap<i32, Arc<Context>>>,
+    pub started: TimestampTz,
     pub(super) files: Arc<FileIndex>,
     pub(super) key_indexes: Arc<KeyIndexes>,
     pub(super) resources: Arc<Resources>,
@@ -84,6 +93,9 @@ impl Databases {
             entries: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
             next_process_id: 1.into(),
+            roles: RoleStore::open(config.data_dir.as_deref())?,
+            clients: Mutex::default(),
+            started: TimestampTz::now(),
             files: Arc::default(),
             key_indexes: Arc::new(KeyIndexes::new(memory_limit)),
             resources: Resources::new(memory_limit, threads, config.data_dir.as_deref())?,
@@ -147,6 +159,17 @@ impl Databases {
         self.list().into_iter().find(|database| database.name == name).ok_or_else(|| missing(name))
     }
 
+    /// The newest state of each that is open, with its name.
+    pub fn snapshots(&self) -> Vec<(String, Arc<Snapshot>)> {
+        let entries = self.entries.lock();
+        entries
+            .iter()
+            .filter_map(|(name, entry)| {
+                Some((name.clone(), entry.opened.as_ref().ok()?.catalog.snapshot()))
+            })
+            .collect()
+    }
+
     /// The size of its folder, or with none, of its rows.
     pub fn bytes(&self, name: &str) -> Result<u64> {
         if let Some(store) = &self.store {
@@ -156,11 +179,20 @@ impl Databases {
         Ok(snapshot.relations().filter_map(|own| own.table()).map(|own| own.rows.bytes()).sum())
     }
 
-    pub async fn create(self: &Arc<Self>, name: &str) -> Result<()> {
+    pub async fn create(self: &Arc<Self>, name: &str, owner: Oid) -> Result<()> {
         let _changing = self.changing.lock().await;
         if self.contains(name) {
             bail!(DUPLICATE_DATABASE, "database \"{name}\" already exists");
         }
+        // First, so that it is never open under the rules of an earlier one of its name.
+        let (own, rules) = (
+            name.to_owned(),
+            DatabaseRules { access: Access::new(owner), ..DatabaseRules::default() },
+        );
+        self.roles.update(move |roles| {
+            roles.databases.insert(own.clone(), rules.clone());
+            Ok(())
+        })?;
         blocking(|| self.add(name))
     }
 
@@ -194,14 +226,20 @@ impl Databases {
             }
             tokio::time::sleep(CLOSING_POLL).await;
         }
-        let Some(store) = &self.store else { return Ok(None) };
-        blocking(|| {
+        let remove = |store: &Arc<Store>| {
             store.remove(name).inspect_err(|_| {
                 if store.existing_folder(name).is_ok() {
                     self.load(name);
                 }
             })
-        })
+        };
+        let (left, own) =
+            (blocking(|| self.store.as_ref().map_or(Ok(None), remove))?, name.to_owned());
+        self.roles.update(move |roles| {
+            roles.databases.remove(&own);
+            Ok(())
+        })?;
+        Ok(left)
     }
 
     fn close_if_unused(&self, name: &str) -> bool {

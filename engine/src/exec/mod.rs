@@ -14,6 +14,7 @@
 //! | `layout` | How rows are partitioned and ordered |
 //! | `sort` | Sorts the rows that a write takes in |
 //! | `short` | Runs a short statement without any of the above |
+//! | `look_up`, `kept_plan` | What a prepared statement keeps between its runs |
 
 mod bucketed;
 mod cache_read;
@@ -23,10 +24,12 @@ mod expression;
 mod file_scan;
 mod fused;
 mod join;
+mod kept_plan;
 mod key_filter;
 mod keys;
 mod layout;
 mod logical;
+pub mod look_up;
 mod memory_scan;
 mod numbered_keys;
 mod numbering;
@@ -51,6 +54,7 @@ pub use expression::{compile, evaluate_constant};
 pub use file_scan::Samples;
 use firesteel_catalog::Result;
 pub use fused::bounds;
+pub use kept_plan::KeptPlan;
 pub use layout::{HashFunction, Layout};
 pub use operator::yielding;
 pub use sort::sorted;
@@ -91,7 +95,7 @@ impl Executor {
 
     /// Also gives what became of each hint.
     pub fn plan_with_hints(&self, plan: LogicalPlan) -> Result<(Plan, Vec<HintOutcome>)> {
-        planner::plan(with_lineages(plan)?, self)
+        planner::plan(with_lineages(plan)?, self, None)
     }
 
     /// For rows that are about to be kept anyway.
@@ -105,7 +109,7 @@ impl Executor {
 
     pub async fn fill_and_plan(&self, bound: BoundPlan) -> Result<Plan> {
         self.fill_caches(&bound.plan).await?;
-        self.plan(bound.plan)
+        Ok(planner::plan(with_lineages(bound.plan)?, self, bound.kept.as_deref())?.0)
     }
 
     /// Reads now what the planner would, to estimate joins on `column`.

@@ -11,7 +11,7 @@ use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, Projection, SkipType};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::filter::batch_filter;
-use firesteel_catalog::Result;
+use firesteel_catalog::{Error, Result};
 use itertools::Itertools;
 
 use super::expression::{all_true, compile_all, compile_conjuncts, one_row};
@@ -25,7 +25,7 @@ use crate::postgres::context::Context;
 /// A statement is short only if it reads at most this many rows of a table in memory...
 const MAX_ROWS: usize = 1 << 16;
 /// ...or this many chunks of a cached one.
-const MAX_CHUNKS: usize = 2;
+pub(super) const MAX_CHUNKS: usize = 2;
 
 pub enum ShortPlan {
     OneRow,
@@ -44,8 +44,12 @@ pub enum ShortPlan {
 }
 
 /// The caller's task must not be made to wait.
-fn is_sleep(expr: &Expr) -> bool {
-    matches!(expr, Expr::ScalarFunction(call) if call.name() == "pg_sleep")
+pub(super) fn may_wait(node: &LogicalPlan) -> bool {
+    let is_sleep =
+        |part: &Expr| matches!(part, Expr::ScalarFunction(call) if call.name() == "pg_sleep");
+    let mut sleeps = false;
+    each_expression(node, |expr| sleeps |= contains(expr, is_sleep));
+    sleeps
 }
 
 impl ShortPlan {
@@ -55,10 +59,8 @@ impl ShortPlan {
     }
 
     fn translate(plan: &LogicalPlan, statement: u64) -> Option<Self> {
-        let mut may_wait = false;
-        each_expression(plan, |expr| may_wait |= contains(expr, is_sleep));
         Some(match plan {
-            _ if may_wait => return None,
+            _ if may_wait(plan) => return None,
             LogicalPlan::EmptyRelation(empty) if empty.produce_one_row => Self::OneRow,
             LogicalPlan::TableScan(scan) => match Table::of(scan).ok()? {
                 Table { data: TableData::Batches(batches), .. } => Self::Batches(batches.clone()),
@@ -106,37 +108,8 @@ impl ShortPlan {
     }
 
     fn project(input: Self, projection: &Projection) -> Option<Self> {
-        let mut placeholders = Vec::new();
-        let mut note = |part: &Expr| {
-            if let Expr::Placeholder(placeholder) = part {
-                placeholders.extend(
-                    placeholder.field.clone().filter(|field| !placeholders.contains(field)),
-                );
-            }
-        };
-        projection.expr.iter().for_each(|expr| walk(expr, &mut note));
-        let positions = placeholders
-            .iter()
-            .map(|field| field.name()[1..].parse::<usize>().ok()?.checked_sub(1))
-            .collect::<Option<Vec<_>>>()?;
-        let visible = projection
-            .input
-            .schema()
-            .join(&DFSchema::from_unqualified_fields(placeholders.into(), Default::default()).ok()?)
-            .ok()?;
-        let as_column = |part: &Expr| match part {
-            Expr::Placeholder(placeholder) => {
-                Some(Expr::Column(Column::new_unqualified(&placeholder.id)))
-            }
-            _ => None,
-        };
-        let exprs: Vec<Expr> = projection
-            .expr
-            .iter()
-            .map(|expr| replace(expr.clone(), as_column))
-            .try_collect()
-            .ok()?;
-        let outputs = compile_all(&exprs, &visible).ok()?;
+        let WithParameters { exprs: outputs, positions, visible } =
+            WithParameters::compile(projection.expr.iter().collect(), &projection.input)?;
         let fields = projection
             .schema
             .fields()
@@ -188,7 +161,9 @@ impl ShortPlan {
         match self {
             Self::OneRow => Ok(vec![one_row()?]),
             Self::Batches(batches) => Ok(batches.clone()),
-            Self::Cached(scan) => scan.collect(),
+            Self::Cached(scan) => {
+                scan.collect(MAX_CHUNKS)?.ok_or_else(|| Error::internal("a short scan is long"))
+            }
             Self::Filter(input, predicate) => input
                 .run(values)?
                 .iter()
@@ -197,15 +172,7 @@ impl ShortPlan {
             Self::Union(inputs) => {
                 inputs.iter().map(|input| input.run(values)).flatten_ok().collect()
             }
-            Self::Limit(input, fetch) => {
-                let mut wanted = *fetch;
-                let cut = |batch: RecordBatch| {
-                    let rows = batch.num_rows().min(wanted);
-                    wanted -= rows;
-                    batch.slice(0, rows)
-                };
-                Ok(input.run(values)?.into_iter().map(cut).collect())
-            }
+            Self::Limit(input, fetch) => Ok(first_rows(input.run(values)?, *fetch)),
             Self::Project { input, parameters, outputs, schema } => {
                 let project = |mut batch: RecordBatch| {
                     let rows = batch.num_rows();
@@ -233,4 +200,52 @@ impl ShortPlan {
             }
         }
     }
+}
+
+/// Expressions over a plan's columns, followed by the parameters that they use.
+pub(super) struct WithParameters {
+    pub exprs: Vec<PhysicalExprRef>,
+    pub positions: Vec<usize>,
+    pub visible: DFSchema,
+}
+
+impl WithParameters {
+    pub fn compile(exprs: Vec<&Expr>, input: &LogicalPlan) -> Option<Self> {
+        let mut placeholders = Vec::new();
+        let mut note = |part: &Expr| {
+            if let Expr::Placeholder(placeholder) = part {
+                placeholders.extend(
+                    placeholder.field.clone().filter(|field| !placeholders.contains(field)),
+                );
+            }
+        };
+        exprs.iter().for_each(|expr| walk(expr, &mut note));
+        let positions = placeholders
+            .iter()
+            .map(|field| field.name()[1..].parse::<usize>().ok()?.checked_sub(1))
+            .collect::<Option<Vec<_>>>()?;
+        let visible = input
+            .schema()
+            .join(&DFSchema::from_unqualified_fields(placeholders.into(), Default::default()).ok()?)
+            .ok()?;
+        let as_column = |part: &Expr| match part {
+            Expr::Placeholder(placeholder) => {
+                Some(Expr::Column(Column::new_unqualified(&placeholder.id)))
+            }
+            _ => None,
+        };
+        let exprs: Vec<Expr> =
+            exprs.into_iter().map(|expr| replace(expr.clone(), as_column)).try_collect().ok()?;
+        let outputs = compile_all(&exprs, &visible).ok()?;
+        Some(Self { exprs: outputs, positions, visible })
+    }
+}
+
+pub(super) fn first_rows(batches: Vec<RecordBatch>, mut wanted: usize) -> Vec<RecordBatch> {
+    let cut = |batch: RecordBatch| {
+        let rows = batch.num_rows().min(wanted);
+        wanted -= rows;
+        batch.slice(0, rows)
+    };
+    batches.into_iter().map(cut).collect()
 }

@@ -4,11 +4,13 @@
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use crate::error::DataFusionResult;
-use crate::plan::{Marker, MarkerNode};
+use crate::error::{DataFusionResult, IntoDataFusion};
+use crate::plan::inspect::calls_function;
+use crate::plan::{Marker, MarkerNode, build};
 
 #[derive(Debug)]
 pub struct MoveFiltersDown;
@@ -27,12 +29,26 @@ impl OptimizerRule for MoveFiltersDown {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> DataFusionResult<Transformed<LogicalPlan>> {
-        let mut below = &plan;
+        let (mut below, mut conditions) = (&plan, Vec::new());
         while let LogicalPlan::Filter(filter) = below {
+            conditions.push(&filter.predicate);
             below = &filter.input;
         }
-        match MarkerNode::of(below).map(|node| &node.marker) {
-            Some(Marker::PartitionId(_) | Marker::Observe(_)) => Ok(Transformed::no(plan)),
+        match MarkerNode::of(below).map(|node| (&node.marker, &node.input)) {
+            Some((Marker::PartitionId(_) | Marker::Observe(_), _)) => Ok(Transformed::no(plan)),
+            Some((Marker::Barrier, input)) if !conditions.is_empty() => {
+                let (kept, harmless) = conditions
+                    .into_iter()
+                    .flat_map(split_conjunction)
+                    .cloned()
+                    .partition(calls_function);
+                let barrier = build::filter(input.as_ref().clone(), harmless)
+                    .and_then(|own| Marker::Barrier.over(own));
+                barrier
+                    .and_then(|own| build::filter(own, kept))
+                    .map(Transformed::yes)
+                    .into_datafusion()
+            }
             _ => PushDownFilter::new().rewrite(plan, config),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use firesteel_catalog::{Error, Result, Type};
 use sqlparser::ast::{Expr, Query};
 
-use super::{CreateView, Define, Modify, Name, Statement};
+use super::{CreateView, Define, Modify, Name, PrivilegeCommand, RoleCommand, RoleName, Statement};
 use crate::postgres::settings::Scope;
 
 pub enum Command {
@@ -29,6 +29,17 @@ pub enum Command {
         name: String,
         action: DatabaseAction,
     },
+    Role(RoleCommand),
+    Privilege(PrivilegeCommand),
+    Declare(DeclareCursor),
+    /// FETCH, or MOVE.
+    Fetch {
+        name: String,
+        direction: Direction,
+        shows_rows: bool,
+    },
+    /// With no name, CLOSE ALL.
+    Close(Option<String>),
     Optimize(Name),
     /// With no names, the whole database.
     Analyze(Vec<Name>),
@@ -59,7 +70,7 @@ pub enum Command {
     },
     /// With no name, DEALLOCATE ALL.
     Deallocate(Option<String>),
-    DiscardAll,
+    Discard(Discarded),
     Unlisten,
     /// Valid SQL that fails when it is run, so that the statements before it run first.
     Unsupported(Error),
@@ -85,6 +96,7 @@ impl Command {
             Self::Query(query) | Self::Explain { query, .. } => Some(query),
             Self::Cache(table) => table.view.as_ref().map(|view| view.query.as_ref()),
             Self::Define(define) => define.query(),
+            Self::Declare(cursor) => Some(&cursor.query),
             _ => None,
         }
     }
@@ -97,9 +109,35 @@ pub struct CacheTable {
     pub view: Option<CreateView>,
 }
 
+pub struct DeclareCursor {
+    pub name: String,
+    pub is_binary: bool,
+    pub can_scroll: bool,
+    /// Whether it outlasts its transaction.
+    pub is_held: bool,
+    pub query: Box<Query>,
+}
+
+/// A negative number counts back: from the cursor's place, or for `Absolute` from the end.
+#[derive(Clone, Copy)]
+pub enum Direction {
+    /// Over so many rows, all of which it gives.
+    Onward(i64),
+    Absolute(i64),
+    Relative(i64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Discarded {
+    All,
+    Plans,
+    Sequences,
+    Temporary,
+}
+
 pub enum DatabaseAction {
-    Create,
-    Drop { if_exists: bool },
+    Create { owner: RoleName },
+    Drop { if_exists: bool, is_forced: bool },
     Comment(Option<String>),
 }
 

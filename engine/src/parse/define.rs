@@ -5,21 +5,56 @@ use std::collections::BTreeMap;
 use firesteel_catalog::{Column, CounterKind, OnDelete, Type};
 use sqlparser::ast::Query;
 
-use super::Name;
+use super::{Name, RoleName};
 
 pub enum Define {
-    Schema { name: String, if_not_exists: bool },
+    /// With no name, it takes its owner's.
+    Schema {
+        name: Option<String>,
+        owner: RoleName,
+        if_not_exists: bool,
+    },
     Table(Box<CreateTable>),
     View(CreateView),
-    MaterializedView { view: CreateView, if_not_exists: bool, with_data: bool },
+    MaterializedView {
+        view: CreateView,
+        if_not_exists: bool,
+        with_data: bool,
+    },
     Index(CreateIndex),
-    Sequence { name: Name, is_temporary: bool, if_not_exists: bool, options: SequenceOptions },
+    Sequence {
+        name: Name,
+        is_temporary: bool,
+        if_not_exists: bool,
+        options: SequenceOptions,
+    },
     Alter(Alter),
-    Drop { kind: ObjectKind, names: Vec<Name>, if_exists: bool, cascade: bool },
-    Truncate { names: Vec<Name>, restarts: bool, cascade: bool },
-    Refresh { name: Name, is_concurrent: bool, with_data: bool },
-    Comment { kind: ObjectKind, name: Name, text: Option<String> },
-    CommentOnColumn { relation: Name, column: String, text: Option<String> },
+    Drop {
+        kind: ObjectKind,
+        names: Vec<Name>,
+        if_exists: bool,
+        cascade: bool,
+    },
+    Truncate {
+        names: Vec<Name>,
+        restarts: bool,
+        cascade: bool,
+    },
+    Refresh {
+        name: Name,
+        is_concurrent: bool,
+        with_data: bool,
+    },
+    Comment {
+        kind: ObjectKind,
+        name: Name,
+        text: Option<String>,
+    },
+    CommentOnColumn {
+        relation: Name,
+        column: String,
+        text: Option<String>,
+    },
 }
 
 impl Define {
@@ -202,6 +237,7 @@ pub struct Alter {
 pub enum Alteration {
     Rename(String),
     SetSchema(String),
+    Owner(RoleName),
     RenameColumn { from: String, to: String },
     RenameConstraint { from: String, to: String },
     Sequence(SequenceOptions),

@@ -1,5 +1,6 @@
 //! SQL text to statements. Queries keep sqlparser's syntax tree; other statements are ours.
 
+mod access;
 mod command;
 mod define;
 mod dialect;
@@ -13,6 +14,7 @@ mod utility;
 
 use std::sync::Arc;
 
+pub(crate) use access::*;
 pub(crate) use command::*;
 pub(crate) use define::*;
 use dialect::Firesteel;
@@ -46,12 +48,23 @@ struct Parsed {
     command: Command,
     /// All the text that the client sent, to which positions in errors refer.
     sql: Arc<str>,
+    /// As much of it as others may be shown.
+    shown: Arc<str>,
+    is_one_of_several: bool,
     longest_chain: usize,
 }
 
 impl Statement {
     pub(crate) fn command(&self) -> &Command {
         &self.0.command
+    }
+
+    pub(crate) fn is_one_of_several(&self) -> bool {
+        self.0.is_one_of_several
+    }
+
+    pub(crate) fn shown(&self) -> Arc<str> {
+        self.0.shown.clone()
     }
 
     pub(crate) fn position(&self, error: Error) -> Error {
@@ -78,26 +91,41 @@ fn with_stack_for<T>(tokens: usize, work: impl FnOnce() -> T) -> T {
 
 /// Parses every statement in `sql`. Text with only space and comments has none.
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
-    let shared: Arc<str> = sql.into();
     let statements = with_parser(sql, |parser, longest_chain| {
-        let mut statements = Vec::new();
+        let mut commands = Vec::new();
         loop {
             while parser.consume_token(&Token::SemiColon) {}
             if parser.peek_token_ref().token == Token::EOF {
-                return Ok(statements);
+                let sql: Arc<str> = sql.into();
+                let shown = without_passwords(&sql, &commands);
+                let is_one_of_several = commands.len() > 1;
+                let parsed = |command| Parsed {
+                    is_one_of_several,
+                    command,
+                    sql: sql.clone(),
+                    shown: shown.clone(),
+                    longest_chain,
+                };
+                return Ok(commands.into_iter().map(parsed).map(Arc::new).map(Statement).collect());
             }
-            let command = utility::parse_command(parser, sql, longest_chain)?;
-            statements.push(Statement(Arc::new(Parsed {
-                command,
-                sql: shared.clone(),
-                longest_chain,
-            })));
+            commands.push(utility::parse_command(parser, sql, longest_chain)?);
             if parser.peek_token_ref().token != Token::EOF {
                 parser.expect_token(&Token::SemiColon).syntax()?;
             }
         }
     });
     statements.map_err(|error| error.positioned_in(sql))
+}
+
+/// Cuts `sql` short at the first word that a password may follow.
+fn without_passwords(sql: &Arc<str>, commands: &[Command]) -> Arc<str> {
+    const WORD: &str = "password";
+    let may_have_one =
+        commands.iter().any(|own| matches!(own, Command::Role(_) | Command::Unsupported(_)));
+    match may_have_one.then(|| sql.to_ascii_lowercase().find(WORD)).flatten() {
+        Some(start) => format!("{} ...", &sql[..start + WORD.len()]).into(),
+        None => sql.clone(),
+    }
 }
 
 /// Parses the whole of `sql` with one of the parser's rules.

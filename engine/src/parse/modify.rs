@@ -1,7 +1,10 @@
 //! Statements that change rows, which keep sqlparser's syntax trees.
 
-use firesteel_catalog::{Error, Result};
-use sqlparser::ast::{self, FromTable, Query, SetExpr, TableAlias, TableFactor, TableObject};
+use firesteel_catalog::{Error, Privileges, Result};
+use sqlparser::ast::{
+    self, FromTable, MergeAction, OnConflictAction, OnInsert, Query, SetExpr, TableAlias,
+    TableFactor, TableObject,
+};
 
 use super::respell::is_filler_alias;
 use super::{Command, Name};
@@ -27,6 +30,53 @@ impl Modify {
             Action::Delete(_) => "DELETE",
             Action::Merge(_) => "MERGE",
         }
+    }
+
+    /// What it needs on its table. Whatever could tell of the rows' values needs SELECT.
+    pub fn privileges(&self) -> Privileges {
+        use Privileges as P;
+        let (own, reads) = match &self.action {
+            Action::Insert(insert) => {
+                let conflict =
+                    if let Some(OnInsert::OnConflict(own)) = &insert.on { Some(own) } else { None };
+                let mut own = P::INSERT;
+                own.set(P::DELETE, insert.overwrite);
+                own.set(
+                    P::UPDATE,
+                    conflict.is_some_and(|own| own.action != OnConflictAction::DoNothing),
+                );
+                (
+                    own,
+                    insert.returning.is_some()
+                        || conflict.is_some_and(|own| own.conflict_target.is_some()),
+                )
+            }
+            Action::Update(update) => {
+                let are_constant =
+                    update.assignments.iter().all(|own| matches!(own.value, ast::Expr::Value(_)));
+                (
+                    P::UPDATE,
+                    !are_constant
+                        || update.selection.is_some()
+                        || update.returning.is_some()
+                        || update.from.is_some(),
+                )
+            }
+            Action::Delete(delete) => (
+                P::DELETE,
+                delete.selection.is_some() || delete.returning.is_some() || delete.using.is_some(),
+            ),
+            Action::Merge(merge) => {
+                let needed = |clause: &ast::MergeClause| match clause.action {
+                    MergeAction::Insert(_) => P::INSERT,
+                    MergeAction::Update(_) => P::UPDATE,
+                    MergeAction::Delete { .. } => P::DELETE,
+                    MergeAction::DoNothing { .. } => P::empty(),
+                };
+                (merge.clauses.iter().map(needed).collect(), true)
+            }
+        };
+        if reads { own | P::SELECT } else { own }
     }
 
     pub fn insert(&self) -> Option<&ast::Insert> {

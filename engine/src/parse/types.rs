@@ -75,9 +75,12 @@ pub fn resolve_type(data_type: &DataType) -> Result<Type> {
 
 fn by_name(name: &Name, modifiers: &[TypeModifier]) -> Result<Type> {
     const KNOWN_ELSEWHERE: &str = "serial smallserial bigserial serial2 serial4 serial8 money inet cidr \
-        macaddr xml timetz int2vector oidvector regprocedure regoper regconfig int4range int8range \
+        macaddr xml timetz regprocedure regoper regconfig int4range int8range \
         numrange daterange tsrange tstzrange jsonpath xid tid point line lseg box path polygon circle \
         tsvector tsquery macaddr8 pg_lsn";
+    if let Some(vector) = Type::all().find(|ty| ty.is_vector() && ty.to_string() == name.last()) {
+        return Ok(vector);
+    }
     let base = Base::ALL.iter().find(|base| base.name() == name.last().trim_start_matches('_'));
     let Some(&base) =
         base.filter(|_| matches!(&name.parts[..], [_]) || name.parts[0] == "pg_catalog")

@@ -4,9 +4,12 @@ mod alter;
 mod cache;
 mod column;
 pub mod copy;
+mod cursor;
 mod database;
 mod define;
 mod index;
+mod privilege;
+mod role;
 mod table;
 mod upkeep;
 
@@ -20,17 +23,15 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use super::{
-    Command, Name, Parsed, Statement, Syntax, TransactionCommand, TransactionModes, identifier,
-    modify,
+    Command, Discarded, Name, Parsed, Statement, Syntax, TransactionCommand, TransactionModes,
+    identifier, modify,
 };
 use crate::postgres::input::parse_bool;
 use crate::postgres::names::quote_identifier;
 use crate::postgres::settings::Scope;
 
 /// Words that start a statement of PostgreSQL or Spark which Firesteel does not run.
-const OTHER_STATEMENTS: &str = "call checkpoint close cluster crawl declare describe \
-    discard do fetch grant import listen load lock move notify reassign refresh reindex revoke \
-    security use";
+const OTHER_STATEMENTS: &str = "call checkpoint cluster crawl describe do import listen load lock notify refresh reindex security use";
 
 pub fn parse_command(parser: &mut Parser, sql: &str, longest_chain: usize) -> Result<Command> {
     let mut grammar = Grammar { parser, sql, longest_chain };
@@ -138,6 +139,15 @@ impl Grammar<'_, '_> {
         if let Some(command) = self.caching()? {
             return Ok(command);
         }
+        if let Some(command) = self.cursor_command()? {
+            return Ok(command);
+        }
+        if let Some(command) = self.role_command()? {
+            return Ok(Command::Role(command));
+        }
+        if let Some(command) = self.privilege_command()? {
+            return Ok(command);
+        }
         if let Some(command) = self.database()? {
             return Ok(command);
         }
@@ -154,7 +164,7 @@ impl Grammar<'_, '_> {
             return Ok(Command::Transaction(command));
         }
         let phrases = ["explain", "set", "reset"];
-        let more = ["show", "prepare", "execute", "deallocate", "discard all", "unlisten"];
+        let more = ["show", "prepare", "execute", "deallocate", "discard", "unlisten"];
         match phrases.into_iter().chain(more).find(|phrase| self.accept(phrase)) {
             Some("explain") => self.explain(),
             Some("set") => self.set(),
@@ -198,7 +208,20 @@ impl Grammar<'_, '_> {
                     Some(self.identifier()?)
                 }))
             }
-            Some("discard all") => Ok(Command::DiscardAll),
+            Some("discard") => {
+                let all = [
+                    ("all", Discarded::All),
+                    ("plans", Discarded::Plans),
+                    ("sequences", Discarded::Sequences),
+                    ("temp", Discarded::Temporary),
+                    ("temporary", Discarded::Temporary),
+                ];
+                let found = all.into_iter().find(|(word, _)| self.accept(word));
+                found.map_or_else(
+                    || self.expected("ALL, PLANS, SEQUENCES or TEMP"),
+                    |own| Ok(Command::Discard(own.1)),
+                )
+            }
             Some(_) => {
                 self.parser.advance_token();
                 Ok(Command::Unlisten)
@@ -329,15 +352,29 @@ impl Grammar<'_, '_> {
     }
 
     fn set(&mut self) -> Result<Command> {
-        self.refuse("role constraints", "after SET")?;
-        if self.accept("session authorization") {
-            return Err(Error::unsupported("SET SESSION AUTHORIZATION"));
-        }
-        let is_local = !self.accept("session") && self.accept("local");
-        let phrases =
-            [("time zone", "TimeZone"), ("names", "client_encoding"), ("schema", "search_path")];
-        let name = match phrases.into_iter().find(|(phrase, _)| self.accept(phrase)) {
-            Some((_, name)) => name.to_owned(),
+        self.refuse("constraints", "after SET")?;
+        let has_scope = self.word_at(1).as_deref() != Some("authorization");
+        let is_local = has_scope && !self.accept("session") && self.accept("local");
+        let (name, value) = self.assignment()?;
+        let scope = if is_local { Scope::Transaction } else { Scope::Connection };
+        Ok(Command::Set { name, value, scope, tag: "SET" })
+    }
+
+    /// A setting, and its value unless that is the default.
+    fn assignment(&mut self) -> Result<(String, Option<String>)> {
+        let phrases = [
+            ("time zone", "TimeZone"),
+            ("names", "client_encoding"),
+            ("schema", "search_path"),
+            ("session authorization", "session_authorization"),
+            ("role", "role"),
+        ];
+        let is_prefix = self.parser.peek_nth_token_ref(1).token == Token::Period;
+        let name = match phrases.into_iter().find(|(phrase, _)| !is_prefix && self.accept(phrase)) {
+            Some((_, name)) => {
+                let _ = self.parser.consume_token(&Token::Eq) || self.accept("to");
+                name.to_owned()
+            }
             None => {
                 let name = self.setting()?;
                 if self.parser.consume_token(&Token::Eq) || self.accept("to") {
@@ -357,8 +394,7 @@ impl Grammar<'_, '_> {
             // Spark writes a size without quotes, as in `128MB`.
             Some(if self.is_at_end() { value } else { value + &self.identifier()? })
         };
-        let scope = if is_local { Scope::Transaction } else { Scope::Connection };
-        Ok(Command::Set { name, value, scope, tag: "SET" })
+        Ok((name, value))
     }
 
     fn prepare(&mut self) -> Result<Command> {
@@ -375,8 +411,10 @@ impl Grammar<'_, '_> {
             return self.expected("a query, or a statement that changes rows");
         }
         let parsed = Parsed {
+            is_one_of_several: false,
             command: self.command()?,
             sql: self.sql.into(),
+            shown: format!("EXECUTE {name}").into(),
             longest_chain: self.longest_chain,
         };
         Ok(Command::Prepare { name, types, statement: Statement(Arc::new(parsed)) })

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
@@ -23,9 +24,11 @@ pub enum Marker {
     PartitionId(String),
     /// All nodes with this number read one evaluation of the input.
     Shared(usize),
+    /// Its input hides rows from the reader, whose functions could tell of them by failing.
+    Barrier,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MarkerNode {
     pub marker: Marker,
     pub input: Arc<LogicalPlan>,
@@ -61,6 +64,13 @@ impl MarkerNode {
             LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref(),
             _ => None,
         }
+    }
+}
+
+/// The optimizer hashes each plan twice, and must not go through a shared one at every use.
+impl Hash for MarkerNode {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.marker, UserDefinedLogicalNodeCore::inputs(self)).hash(state)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray};
-use firesteel_catalog::{Base, Error, Result, Type, bail, error};
+use firesteel_catalog::{Base, Column, Error, Result, Type, bail, error};
 use uuid::Uuid;
 
 use super::cast::{fit_modifier, to_numeric};
@@ -12,10 +12,11 @@ use super::context::Context;
 use super::datetime::{
     Date, Interval, MICROS_PER_DAY, POSTGRES_EPOCH_DAYS, Time, Timestamp, TimestampTz,
 };
+use super::function::internal::record_field;
 use super::input::{parse, utf8};
 use super::numeric::Numeric;
 use super::output::{Writer, text_writer, writer};
-use super::value::{List, map, map_elements};
+use super::value::{List, Reader, collect, map, map_elements};
 
 const POSTGRES_EPOCH_MICROS: i64 = POSTGRES_EPOCH_DAYS as i64 * MICROS_PER_DAY;
 const NEGATIVE: u16 = 0x4000;
@@ -31,9 +32,26 @@ pub fn with_length(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out[start - 4..start].copy_from_slice(&length.to_be_bytes());
 }
 
+fn write_nullable(values: &dyn Array, row: usize, write: &Writer, out: &mut Vec<u8>) {
+    if values.is_null(row) {
+        out.extend((-1i32).to_be_bytes())
+    } else {
+        with_length(out, |out| write(row, out))
+    }
+}
+
 pub fn binary_writer<'a>(
     array: &'a dyn Array,
+    column: &Column,
+    context: &'a Context,
+) -> Result<Writer<'a>> {
+    typed_writer(array, column.ty, column.fields.as_deref(), context)
+}
+
+fn typed_writer<'a>(
+    array: &'a dyn Array,
     ty: Type,
+    fields: Option<&[Column]>,
     context: &'a Context,
 ) -> Result<Writer<'a>> {
     macro_rules! big_endian {
@@ -45,7 +63,7 @@ pub fn binary_writer<'a>(
         if at.is_finite() { at.0.saturating_sub(POSTGRES_EPOCH_MICROS) } else { at.0 }
     };
     match ty.base {
-        _ if ty.is_array => array_writer(array, ty.element(), context),
+        _ if ty.is_array => array_writer(array, ty, fields, context),
         _ if ty.is_oid() => big_endian!(|value: u32| value),
         Base::Bool => big_endian!(|value: bool| u8::from(value)),
         Base::Int2 => big_endian!(|value: i16| value),
@@ -81,36 +99,57 @@ pub fn binary_writer<'a>(
             out.extend([JSONB_VERSION].iter().chain(text.as_bytes()))
         }),
         Base::Char => writer(array, |text: &str, out| out.push(text.bytes().next().unwrap_or(0))),
-        Base::Record => Err(Error::unsupported("the binary form of a record")),
+        Base::Record => {
+            let unknown = || Error::unsupported("the binary form of a record of unknown fields");
+            let forms = record_forms(array, fields.ok_or_else(unknown)?, context)?;
+            Ok(Box::new(move |row, out| out.extend_from_slice(&forms[row])))
+        }
         _ => text_writer(array, ty, context),
     }
 }
 
+/// A record is held as its text, from which each field is read back.
+fn record_forms(records: &dyn Array, fields: &[Column], context: &Context) -> Result<Vec<Vec<u8>>> {
+    let texts = Reader::<&str>::new(records)?;
+    let mut forms = vec![(fields.len() as i32).to_be_bytes().to_vec(); records.len()];
+    for (field, position) in fields.iter().zip(0..) {
+        let cells = collect((0..records.len()).map(|row| record_field(texts.get(row)?, position)))?;
+        let values =
+            if field.ty.is(Base::Record) { cells } else { parse(&cells, field.ty, context)? };
+        let write = binary_writer(&values, field, context)?;
+        for (row, out) in forms.iter_mut().enumerate() {
+            out.extend(field.ty.oid().to_be_bytes());
+            write_nullable(&values, row, &write, out);
+        }
+    }
+    Ok(forms)
+}
+
 fn array_writer<'a>(
     array: &'a dyn Array,
-    element: Type,
+    ty: Type,
+    fields: Option<&[Column]>,
     context: &'a Context,
 ) -> Result<Writer<'a>> {
     let (offsets, elements) =
         (array.as_list::<i32>().value_offsets(), array.as_list::<i32>().values());
-    let write = binary_writer(elements, element, context)?;
+    let write = typed_writer(elements, ty.element(), fields, context)?;
     Ok(Box::new(move |row, out| {
         let range = offsets[row] as usize..offsets[row + 1] as usize;
         let has_nulls = range.clone().any(|index| elements.is_null(index));
-        let header =
-            [(!range.is_empty()).into(), has_nulls.into(), element.oid(), range.len() as u32, 1];
+        let header = [
+            (!range.is_empty()).into(),
+            has_nulls.into(),
+            ty.element().oid(),
+            range.len() as u32,
+            ty.lower_bound() as u32,
+        ];
         out.extend(
             header[..if range.is_empty() { 3 } else { 5 }]
                 .iter()
                 .flat_map(|word| word.to_be_bytes()),
         );
-        for index in range {
-            if elements.is_null(index) {
-                out.extend((-1i32).to_be_bytes())
-            } else {
-                with_length(out, |out| write(index, out))
-            }
-        }
+        range.for_each(|index| write_nullable(elements, index, &write, out));
     }))
 }
 
@@ -166,7 +205,7 @@ pub fn decode_one(bytes: &[u8], ty: Type, context: &Context) -> Result<ArrayRef>
 /// Reads every value of the `bytea` column `forms` as `ty`.
 pub fn decode(forms: &ArrayRef, ty: Type, context: &Context) -> Result<ArrayRef> {
     if ty.is_array {
-        let split = map(forms, |bytes| split_array(bytes, ty.element()))?;
+        let split = map(forms, |bytes| split_array(bytes, ty))?;
         return map_elements(&split, |elements| decode(elements, ty.element(), context));
     }
     macro_rules! big_endian {
@@ -241,7 +280,8 @@ fn read_numeric(mut bytes: &[u8]) -> Result<Numeric> {
 }
 
 /// The binary form of each element.
-fn split_array(mut bytes: &[u8], element: Type) -> Result<List<&[u8]>> {
+fn split_array(mut bytes: &[u8], ty: Type) -> Result<List<&[u8]>> {
+    let element = ty.element();
     let word = |bytes: &mut &[u8]| take(bytes).map(i32::from_be_bytes);
     let (dimensions, _has_nulls, oid) = (word(&mut bytes)?, word(&mut bytes)?, word(&mut bytes)?);
     if oid as u32 != element.oid() {
@@ -251,9 +291,12 @@ fn split_array(mut bytes: &[u8], element: Type) -> Result<List<&[u8]>> {
             element.oid()
         ));
     }
-    let (length, lower_bound) =
-        if dimensions == 0 { (0, 1) } else { (word(&mut bytes)?, word(&mut bytes)?) };
-    if !(0..=1).contains(&dimensions) || lower_bound != 1 {
+    let (length, lower_bound) = if dimensions == 0 {
+        (0, ty.lower_bound())
+    } else {
+        (word(&mut bytes)?, word(&mut bytes)?)
+    };
+    if !(0..=1).contains(&dimensions) || lower_bound != ty.lower_bound() {
         return Err(Error::unsupported(
             "an array of more than one dimension, or that does not start at 1,",
         ));

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use firesteel_catalog::{Oid, Result, Snapshot, SqlState};
+use firesteel_catalog::{Oid, Result, SUPERUSER_OID, Snapshot, SqlState};
 use parking_lot::Mutex;
 use rand_xoshiro::Xoroshiro128StarStar;
 
@@ -13,6 +14,7 @@ use super::datetime::{TimestampTz, Zone};
 use super::interrupt::Interrupt;
 use super::sequences::Sequences;
 use super::settings::{Scope, Settings};
+use crate::access::{Rights, Roles};
 use crate::engine::Databases;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,10 +34,37 @@ pub struct Notice {
 /// Who is connected, and to what.
 #[derive(Clone, Debug)]
 pub struct Identity {
-    pub user: String,
+    /// The role that logged in.
+    pub role: Oid,
+    pub address: Option<SocketAddr>,
+    pub started: TimestampTz,
     pub database: String,
     /// The number that `pg_backend_pid()` and cancel requests know the connection by.
     pub process_id: i32,
+}
+
+impl Identity {
+    /// The superuser, from within this process.
+    pub(crate) fn new(database: &str, process_id: i32) -> Self {
+        Self {
+            role: SUPERUSER_OID,
+            address: None,
+            started: TimestampTz::now(),
+            database: database.to_owned(),
+            process_id,
+        }
+    }
+}
+
+/// What a connection is doing, as `pg_stat_activity` shows it.
+#[derive(Clone, Default)]
+pub(crate) struct Activity {
+    pub state: &'static str,
+    /// Of its latest statement.
+    pub query: Arc<str>,
+    pub query_start: Option<i64>,
+    pub transaction_start: Option<i64>,
+    pub state_change: Option<i64>,
 }
 
 /// The settings in force, and those that outlast the transaction: all but SET LOCAL's.
@@ -56,6 +85,9 @@ pub struct Context {
     pub(crate) seeded: Mutex<Option<Xoroshiro128StarStar>>,
     settings: Mutex<SettingsState>,
     catalog: Mutex<Arc<Snapshot>>,
+    roles: Mutex<Arc<Roles>>,
+    pub(crate) activity: Mutex<Activity>,
+    pub(crate) prepared: Mutex<std::collections::BTreeMap<String, crate::system::ListedStatement>>,
     transaction_start: AtomicI64,
     statement_start: AtomicI64,
     statement_number: AtomicU64,
@@ -80,6 +112,9 @@ impl Context {
             databases,
             reads: Mutex::default(),
             catalog: Mutex::default(),
+            roles: Mutex::default(),
+            activity: Mutex::default(),
+            prepared: Mutex::default(),
             transaction_start: TimestampTz::now().0.into(),
             statement_start: TimestampTz::now().0.into(),
             statement_number: 0.into(),
@@ -129,6 +164,31 @@ impl Context {
 
     pub(crate) fn set_catalog(&self, snapshot: Arc<Snapshot>) {
         *self.catalog.lock() = snapshot;
+    }
+
+    pub(crate) fn roles(&self) -> Arc<Roles> {
+        self.roles.lock().clone()
+    }
+
+    pub(crate) fn set_roles(&self, roles: Arc<Roles>) {
+        *self.roles.lock() = roles;
+    }
+
+    /// Those of the current role.
+    pub(crate) fn rights(&self) -> Rights {
+        Rights::new(self.roles(), self.settings().role, &self.identity.database)
+    }
+
+    pub(crate) fn note_running(&self, query: Arc<str>) {
+        let [now, transaction_start] =
+            [&self.statement_start, &self.transaction_start].map(|own| Some(own.load(Relaxed)));
+        *self.activity.lock() = Activity {
+            state: "active",
+            query,
+            query_start: now,
+            transaction_start,
+            state_change: now,
+        };
     }
 
     pub(crate) fn note_read(&self, table: Oid) {

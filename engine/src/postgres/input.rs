@@ -27,7 +27,11 @@ pub fn parse_one(text: &str, ty: Type, context: &Context) -> Result<ArrayRef> {
 /// Reads every value of the text column `texts` as `ty`.
 pub fn parse(texts: &ArrayRef, ty: Type, context: &Context) -> Result<ArrayRef> {
     if ty.is_array {
-        let split = map::<&str, List<String>>(texts, array::parse)?;
+        let words = |text: &str| {
+            Ok(text.split_ascii_whitespace().map(|own| Some(own.to_owned())).collect())
+        };
+        let split =
+            map::<&str, List<String>>(texts, if ty.is_vector() { words } else { array::parse })?;
         return map_elements(&split, |elements| parse(elements, ty.element(), context));
     }
     let now = || context.transaction_start();
@@ -41,7 +45,10 @@ pub fn parse(texts: &ArrayRef, ty: Type, context: &Context) -> Result<ArrayRef> 
         Base::Float4 => map(texts, float::parse::<f32>),
         Base::Float8 => map(texts, float::parse::<f64>),
         Base::Numeric => to_numeric(texts, ty, Numeric::parse),
-        Base::Text | Base::Varchar | Base::Unknown => Ok(texts.slice(0, texts.len())),
+        Base::Void => map(texts, |_: &str| Ok("")),
+        Base::Text | Base::Varchar | Base::Unknown | Base::AclItem => {
+            Ok(texts.slice(0, texts.len()))
+        }
         Base::Bpchar if !is_padded(texts) => Ok(texts.clone()),
         Base::Bpchar => map(texts, |text: &str| Ok(text.trim_end_matches(' '))),
         Base::Name => map(texts, |text: &str| Ok(&text[..text.floor_char_boundary(NAME_LENGTH)])),

@@ -1,4 +1,4 @@
-//! Cancellation and `statement_timeout`.
+//! Cancellation, termination and `statement_timeout`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -6,12 +6,18 @@ use std::time::{Duration, Instant};
 use firesteel_catalog::{Error, Result, error};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 #[derive(Default)]
 pub struct Interrupt {
     is_cancelled: AtomicBool,
     cancelled: Notify,
+    terminated: CancellationToken,
     deadline: Mutex<Option<Instant>>,
+}
+
+fn termination() -> Error {
+    error!(ADMIN_SHUTDOWN, "terminating connection due to administrator command")
 }
 
 impl Interrupt {
@@ -21,8 +27,22 @@ impl Interrupt {
         self.cancelled.notify_waiters();
     }
 
+    /// Fails every statement from now on. The connection's holder should then close it.
+    pub(crate) fn terminate(&self) {
+        self.terminated.cancel();
+        self.cancel();
+    }
+
+    /// Waits until someone ends the connection, and gives what its client is to be told.
+    pub async fn terminated(&self) -> Error {
+        self.terminated.cancelled().await;
+        termination()
+    }
+
     pub(crate) fn forget_cancellation(&self) {
-        self.is_cancelled.store(false, Ordering::SeqCst);
+        if self.is_cancelled.swap(false, Ordering::SeqCst) && self.terminated.is_cancelled() {
+            self.cancel();
+        }
     }
 
     pub(crate) fn set_timeout(&self, timeout: Option<Duration>) {
@@ -31,6 +51,9 @@ impl Interrupt {
 
     pub(crate) fn check(&self) -> Result<()> {
         if self.is_cancelled.load(Ordering::SeqCst) {
+            if self.terminated.is_cancelled() {
+                return Err(termination());
+            }
             return Err(error!(QUERY_CANCELED, "canceling statement due to user request"));
         }
         if self.deadline.lock().is_some_and(|deadline| deadline <= Instant::now()) {

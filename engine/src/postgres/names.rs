@@ -2,21 +2,28 @@
 //! show an OID as one.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use firesteel_catalog::{Base, Error, Oid, Relation, Result, Schema, Snapshot, Type, bail, error};
+use firesteel_catalog::{
+    Base, Class, Error, Oid, Privileges, Relation, Result, Schema, Snapshot, Type, bail, error,
+};
 use itertools::Itertools;
 
 use super::context::Context;
 use super::function::procedures;
 use super::objects::{ShownIndex, indexes};
+use crate::access::{Rights, denied};
 
 pub const CATALOG_SCHEMA: &str = "pg_catalog";
 pub const CATALOG_SCHEMA_OID: Oid = 11;
-/// The OID that PostgreSQL gives to its first superuser.
-pub const SUPERUSER_OID: Oid = 10;
+
 /// The number by which PostgreSQL's catalog knows UTF-8.
 pub const UTF8_ENCODING: i32 = 6;
+
+pub const DEFAULT_COLLATION: Oid = 100;
+pub const C_COLLATION: Oid = 950;
+pub const COLLATIONS: [(Oid, &str); 3] =
+    [(DEFAULT_COLLATION, "default"), (C_COLLATION, "C"), (951, "POSIX")];
 
 /// Words that can never be a name without quotes.
 pub const RESERVED_WORDS: &str = "all analyse analyze and any array as asc asymmetric both case \
@@ -82,11 +89,29 @@ pub fn split_identifiers(text: &str, separator: char) -> Option<Vec<String>> {
 pub struct Resolver<'a> {
     pub catalog: Arc<Snapshot>,
     context: &'a Context,
+    rights: OnceLock<Rights>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { catalog: context.catalog(), context }
+        Self { catalog: context.catalog(), context, rights: OnceLock::new() }
+    }
+
+    /// Those of the current role.
+    pub(crate) fn rights(&self) -> &Rights {
+        self.rights.get_or_init(|| self.context.rights())
+    }
+
+    /// A connection may use its temporary schema as any role.
+    pub(crate) fn on_schema(&self, schema: &Schema) -> Privileges {
+        match schema.is_temporary() && !self.is_private_to_another(schema.oid) {
+            true => Class::Schema.privileges(),
+            false => self.rights().privileges(&schema.access, Class::Schema),
+        }
+    }
+
+    pub(crate) fn require_on_schema(&self, schema: &Schema, needed: Privileges) -> Result<()> {
+        self.on_schema(schema).contains(needed).ok_or_else(|| denied("schema", &schema.name))
     }
 
     pub fn temporary_schema_name(&self) -> String {
@@ -96,7 +121,7 @@ impl<'a> Resolver<'a> {
     pub fn schema(&self, name: &str) -> Option<&Schema> {
         match name {
             "pg_temp" => self.catalog.schema_named(&self.temporary_schema_name()),
-            "$user" => self.catalog.schema_named(&self.context.identity.user),
+            "$user" => self.catalog.schema_named(&self.rights().roles.name(self.rights().role)),
             _ => self.catalog.schema_named(name),
         }
     }
@@ -106,7 +131,7 @@ impl<'a> Resolver<'a> {
             .ok_or_else(|| error!(UNDEFINED_SCHEMA, "schema \"{name}\" does not exist"))
     }
 
-    /// The schemas on the search path that exist, with or without those searched unasked.
+    /// The schemas on the search path that exist and may be used, with or without those searched unasked.
     pub fn search_path(&self, with_implicit: bool) -> Vec<&Schema> {
         let settings = self.context.settings();
         let listed = || settings.search_path.iter().map(String::as_str);
@@ -116,6 +141,7 @@ impl<'a> Resolver<'a> {
         implicit
             .chain(listed())
             .filter_map(|name| self.schema(name))
+            .filter(|schema| self.on_schema(schema).contains(Privileges::USAGE))
             .unique_by(|schema| schema.oid)
             .collect()
     }
@@ -141,31 +167,40 @@ impl<'a> Resolver<'a> {
     }
 
     /// The schemas in which to look for a name, and its last part.
-    fn places<'n>(&self, parts: &'n [String]) -> Result<(Vec<&Schema>, &'n str)> {
+    pub(crate) fn places<'n>(&self, parts: &'n [String]) -> Result<(Vec<&Schema>, &'n str)> {
         let (schema, name) = self.split(parts)?;
-        let schemas = schema
-            .map_or_else(|| self.search_path(true), |name| self.schema(name).into_iter().collect());
-        Ok((schemas, name))
+        let Some(schema) = schema else { return Ok((self.search_path(true), name)) };
+        let usable = |own| self.require_on_schema(own, Privileges::USAGE).map(|()| own);
+        Ok((self.schema(schema).into_iter().map(usable).try_collect()?, name))
     }
 
     /// The OID of a relation or an index, which share their names.
     fn class(&self, parts: &[String]) -> Result<Oid> {
         let (schemas, name) = self.places(parts)?;
-        let before_relation = schemas
+        let mut before_relation = schemas
             .into_iter()
             .take_while(|schema| self.catalog.relation_named(schema.oid, name).is_none())
             .filter(|schema| !self.is_private_to_another(schema.oid));
-        let tables = before_relation.flat_map(Schema::relation_oids);
-        let mut found =
-            tables.filter_map(|oid| self.catalog.relation(oid)).flat_map(|own| indexes(own));
-        match found.find(|index| index.name == name) {
+        let table =
+            before_relation.find_map(|schema| self.catalog.table_with_index(schema.oid, name));
+        match table.and_then(|own| indexes(own).find(|index| index.name == name)) {
             Some(index) => Ok(index.oid),
             None => Ok(self.require_relation(parts)?.oid),
         }
     }
 
     pub(crate) fn index(&self, oid: Oid) -> Option<ShownIndex<'_>> {
-        self.indexes().map(|(_, index)| index).find(|index| index.oid == oid)
+        indexes(self.table_with_part(oid)?).find(|index| index.oid == oid)
+    }
+
+    /// The table that has the index or constraint with this OID.
+    pub(crate) fn table_with_part(&self, oid: Oid) -> Option<&Arc<Relation>> {
+        self.accessible_relation(self.catalog.table_with_part(oid)?.oid)
+    }
+
+    /// A view's text may hold secrets, such as paths, so it is shown only to those who may use the view.
+    pub(crate) fn view_sql<'r>(&self, view: &'r Relation) -> Option<&'r str> {
+        view.query().filter(|_| self.rights().may_know(view)).map(|own| own.sql.as_str())
     }
 
     pub(crate) fn is_index_visible(&self, index: &ShownIndex) -> bool {
@@ -249,7 +284,9 @@ pub fn name_of(base: Base, oid: Oid, context: &Context) -> String {
         Base::RegNamespace => {
             resolver.catalog.schema(oid).map(|found| quote_identifier(&found.name).into())
         }
-        Base::RegRole => (oid == SUPERUSER_OID).then(|| context.identity.user.clone()),
+        Base::RegRole => {
+            context.roles().all.get(&oid).map(|role| quote_identifier(&role.name).into())
+        }
         Base::RegType => Type::from_oid(oid).map(Type::sql_name),
         _ => procedures().iter().find(|found| found.oid == oid).map(|found| found.name.clone()),
     };
@@ -271,8 +308,7 @@ pub fn oid_of(base: Base, text: &str, context: &Context) -> Result<Oid> {
     match base {
         Base::RegClass => resolver.class(&parts),
         Base::RegNamespace => Ok(resolver.require_schema(name)?.oid),
-        Base::RegRole if name == context.identity.user => Ok(SUPERUSER_OID),
-        Base::RegRole => bail!(UNDEFINED_OBJECT, "role \"{name}\" does not exist"),
+        Base::RegRole => context.roles().oid_of(name),
         _ => match procedures().iter().find(|found| found.name == name) {
             Some(found) => Ok(found.oid),
             None => bail!(UNDEFINED_FUNCTION, "function \"{name}\" does not exist"),

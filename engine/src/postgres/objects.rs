@@ -11,6 +11,7 @@ use super::names::{Resolver, quote_identifier};
 use crate::parse::parse_index;
 
 /// The OIDs of system tables, by which others say what kind an object is.
+pub const PG_AUTHID: Oid = 1260;
 pub const PG_CLASS: Oid = 1259;
 pub const PG_CONSTRAINT: Oid = 2606;
 pub const PG_DATABASE: Oid = 1262;
@@ -212,19 +213,28 @@ impl Resolver<'_> {
         })
     }
 
+    /// `part` is a column's number, or zero.
+    pub fn description(&self, object: Oid, part: usize) -> Option<Description<'_>> {
+        let (class, text) =
+            match (self.catalog.schema(object), self.accessible_relation(object), part) {
+                (Some(schema), _, 0) => (PG_NAMESPACE, schema.comment.as_deref()),
+                (_, Some(relation), 0) => (PG_CLASS, relation.comment.as_deref()),
+                (_, Some(relation), _) => {
+                    (PG_CLASS, relation.columns.get(part - 1)?.comment.as_deref())
+                }
+                (_, _, 0) => (PG_CLASS, self.index(object)?.comment),
+                _ => return None,
+            };
+        Some(Description { class, object, part, text: text? })
+    }
+
     pub fn descriptions(&self) -> Vec<Description<'_>> {
-        let schemas = self.accessible_schemas();
-        let schemas = schemas.map(|own| (PG_NAMESPACE, own.oid, 0, own.comment.as_deref()));
-        let relations = self.accessible_relations().flat_map(|(_, relation)| {
-            let columns = relation.columns.iter().map(|column| &column.comment);
-            let comments = [&relation.comment].into_iter().chain(columns).enumerate();
-            comments.map(|(part, text)| (PG_CLASS, relation.oid, part, text.as_deref()))
-        });
-        let indexes = self.indexes().map(|(_, index)| (PG_CLASS, index.oid, 0, index.comment));
-        let all = schemas.chain(relations).chain(indexes);
-        all.filter_map(|(class, object, part, text)| {
-            Some(Description { class, object, part, text: text? })
-        })
-        .collect()
+        let wholes =
+            self.accessible_schemas().map(|own| own.oid).chain(self.indexes().map(|own| own.1.oid));
+        let parts = self
+            .accessible_relations()
+            .flat_map(|(_, own)| (0..=own.columns.len()).map(|part| (own.oid, part)));
+        let all = wholes.map(|oid| (oid, 0)).chain(parts);
+        all.filter_map(|(oid, part)| self.description(oid, part)).collect()
     }
 }

@@ -32,6 +32,11 @@ fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
 
 /// Writes values as PostgreSQL's output functions do.
 pub fn text_writer<'a>(array: &'a dyn Array, ty: Type, context: &'a Context) -> Result<Writer<'a>> {
+    if ty.is_vector() {
+        return list_writer(array, ["", "", " ", ""], |items| {
+            text_writer(items, ty.element(), context)
+        });
+    }
     if ty.is_array {
         let quoted = |elements| {
             let write = text_writer(elements, ty.element(), context)?;
@@ -41,7 +46,7 @@ pub fn text_writer<'a>(array: &'a dyn Array, ty: Type, context: &'a Context) -> 
                 array::quote_element(out, start);
             }) as Writer)
         };
-        return list_writer(array, ["{", "NULL", "}"], quoted);
+        return list_writer(array, ["{", "NULL", ",", "}"], quoted);
     }
     match ty.base {
         Base::Bool => writer(array, |value: bool, out| out.push(if value { b't' } else { b'f' })),
@@ -101,7 +106,7 @@ fn timestamp_writer<'a>(
 
 fn list_writer<'a>(
     array: &'a dyn Array,
-    [open, null, close]: [&'static str; 3],
+    [open, null, separator, close]: [&'static str; 4],
     element_writer: impl FnOnce(&'a dyn Array) -> Result<Writer<'a>>,
 ) -> Result<Writer<'a>> {
     let list = array.as_list_opt::<i32>().ok_or_else(|| Error::internal("expected an array"))?;
@@ -112,7 +117,7 @@ fn list_writer<'a>(
         out.extend_from_slice(open.as_bytes());
         for index in offsets[row]..offsets[row + 1] {
             if index > offsets[row] {
-                out.push(b',');
+                out.extend_from_slice(separator.as_bytes());
             }
             match elements.is_null(index as usize) {
                 true => out.extend_from_slice(null.as_bytes()),
@@ -126,7 +131,7 @@ fn list_writer<'a>(
 /// Writes values as `to_json` does.
 pub fn json_writer<'a>(array: &'a dyn Array, ty: Type, context: &'a Context) -> Result<Writer<'a>> {
     if ty.is_array {
-        return list_writer(array, ["[", "null", "]"], |items| {
+        return list_writer(array, ["[", "null", ",", "]"], |items| {
             json_writer(items, ty.element(), context)
         });
     }

@@ -1,12 +1,13 @@
 //! The settings that SET and SHOW reach. A value that would have no effect is refused.
 
+mod role;
 mod spark;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use firesteel_catalog::{Error, Result, bail, error};
+use firesteel_catalog::{Error, Oid, Result, SUPERUSER_OID, bail, error};
 use spark::SparkSettings;
 pub use spark::is_resource_setting;
 
@@ -33,6 +34,12 @@ pub struct Settings {
     shown: BTreeMap<String, String>,
     /// What RESET returns to: the defaults, and the client's start-up options.
     initial: Arc<BTreeMap<String, String>>,
+    /// What `session_user` and `current_user` name.
+    pub session_role: Oid,
+    pub role: Oid,
+    /// How long a client may send nothing, outside a transaction and inside one.
+    pub idle_timeout: Option<Duration>,
+    pub idle_in_transaction_timeout: Option<Duration>,
     pub zone: Zone,
     pub search_path: Vec<String>,
     pub extra_float_digits: i32,
@@ -70,6 +77,13 @@ pub struct Definition {
     access: Access,
 }
 
+impl Definition {
+    /// As `pg_settings` says who may change it.
+    pub fn context(&self) -> &'static str {
+        if let Access::ReadOnly = self.access { "internal" } else { "user" }
+    }
+}
+
 const fn quiet(name: &'static str, default: &'static str, access: Access) -> Definition {
     Definition { name, default, is_reported: false, access }
 }
@@ -101,16 +115,28 @@ pub const DEFINITIONS: &[Definition] = &[
     quiet("firesteel.fast_paths", "on", Free(assign_fast_paths)),
     quiet("firesteel.snapshot_retention", "7d", Free(assign_retention)),
     quiet("firesteel.storage_cache", "on", Free(assign_storage_cache)),
-    quiet("idle_in_transaction_session_timeout", "0", Fixed(&["0"])),
+    quiet(
+        "idle_in_transaction_session_timeout",
+        "0",
+        Free(|own, value| assign_timeout(&mut own.idle_in_transaction_timeout, value)),
+    ),
+    quiet(
+        "idle_session_timeout",
+        "0",
+        Free(|own, value| assign_timeout(&mut own.idle_timeout, value)),
+    ),
     reported("in_hot_standby", "off", ReadOnly),
     reported("integer_datetimes", "on", ReadOnly),
     reported("IntervalStyle", "postgres", Fixed(&["postgres"])),
     reported("is_superuser", "on", ReadOnly),
     quiet("jit", "off", Fixed(OFF)),
     quiet("lc_collate", "C", ReadOnly),
-    quiet("lock_timeout", "0", Free(assign_lock_timeout)),
+    quiet("lc_ctype", "C.UTF-8", ReadOnly),
+    quiet("lock_timeout", "0", Free(|own, value| assign_timeout(&mut own.lock_timeout, value))),
     quiet("max_identifier_length", "63", ReadOnly),
     quiet("max_index_keys", "32", ReadOnly),
+    quiet("password_encryption", "scram-sha-256", Fixed(&["scram-sha-256"])),
+    quiet("role", "none", ReadOnly),
     quiet("search_path", "\"$user\", public", Free(assign_search_path)),
     reported("server_encoding", "UTF8", ReadOnly),
     reported("server_version", SERVER_VERSION, ReadOnly),
@@ -133,7 +159,11 @@ pub const DEFINITIONS: &[Definition] = &[
     quiet("spark.sql.parquet.mergeSchema", "false", Free(spark::assign_merge_schema)),
     quiet("spark.sql.shuffle.partitions", "1", Free(spark::assign_shuffle_partitions)),
     reported("standard_conforming_strings", "on", Fixed(ON)),
-    quiet("statement_timeout", "0", Free(assign_timeout)),
+    quiet(
+        "statement_timeout",
+        "0",
+        Free(|own, value| assign_timeout(&mut own.statement_timeout, value)),
+    ),
     reported("TimeZone", "UTC", Free(assign_zone)),
     quiet("transaction_isolation", "read committed", Free(assign_own_isolation)),
     quiet("transaction_read_only", "off", Free(assign_read_only)),
@@ -165,10 +195,14 @@ impl Settings {
     }
 
     /// The defaults with `options` applied.
-    pub fn new(user: &str, cores: usize, options: &[(String, String)]) -> Result<Self> {
+    pub fn new(cores: usize, options: &[(String, String)]) -> Result<Self> {
         let mut settings = Self {
             shown: BTreeMap::new(),
             initial: Arc::default(),
+            session_role: SUPERUSER_OID,
+            role: SUPERUSER_OID,
+            idle_timeout: None,
+            idle_in_transaction_timeout: None,
             zone: Zone::utc(),
             search_path: Vec::new(),
             extra_float_digits: 0,
@@ -194,7 +228,7 @@ impl Settings {
                 .shown
                 .insert(definition.name.to_ascii_lowercase(), definition.default.to_owned());
         }
-        settings.shown.insert("session_authorization".into(), user.into());
+
         settings.set("spark.sql.shuffle.partitions", &cores.to_string())?;
         options.iter().try_for_each(|(name, value)| settings.set(name, value))?;
         settings.initial = Arc::new(settings.shown.clone());
@@ -248,7 +282,9 @@ impl Settings {
         let names: Vec<String> = changed.map(|(name, _)| name.clone()).collect();
         names
             .iter()
-            .filter(|name| !name.starts_with("transaction_"))
+            .filter(|name| {
+                !name.starts_with("transaction_") && !role::NAMES.contains(&name.as_str())
+            })
             .try_for_each(|name| self.reset(name))
     }
 
@@ -338,21 +374,15 @@ fn assign_search_path(settings: &mut Settings, value: &str) -> Result<String> {
     Ok(value.to_owned())
 }
 
-fn assign_timeout(settings: &mut Settings, value: &str) -> Result<String> {
+fn assign_timeout(timeout: &mut Option<Duration>, value: &str) -> Result<String> {
     let (time, shown) = duration(value, i32::MAX.into())?;
-    settings.statement_timeout = Some(time).filter(|time| !time.is_zero());
+    *timeout = Some(time).filter(|time| !time.is_zero());
     Ok(shown)
 }
 
 fn assign_storage_cache(settings: &mut Settings, value: &str) -> Result<String> {
     settings.storage_cache = parse_bool(value)?;
     Ok(on_or_off(settings.storage_cache))
-}
-
-fn assign_lock_timeout(settings: &mut Settings, value: &str) -> Result<String> {
-    let (time, shown) = duration(value, i32::MAX.into())?;
-    settings.lock_timeout = Some(time).filter(|time| !time.is_zero());
-    Ok(shown)
 }
 
 fn assign_retention(settings: &mut Settings, value: &str) -> Result<String> {

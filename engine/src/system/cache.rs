@@ -27,11 +27,13 @@ pub const TABLES: &[SystemTable] = &[
 
 fn entries(Sources { resolver, engine, .. }: &Sources) -> Result<Vec<Row>> {
     let describe = |(oid, entry): (Oid, Arc<Entry>)| {
+        let relation =
+            resolver.catalog.relation(oid).filter(|own| resolver.rights().may_read(own))?;
         let slots = entry.contents().map(|contents| contents.slots.clone()).unwrap_or_default();
         let held = slots.iter().filter_map(|slot| slot.held()).collect_vec();
         let total = |of: fn(&Held) -> usize| held.iter().map(of).sum::<usize>();
         Some(row! {
-            name: resolver.relation_name(resolver.catalog.relation(oid)?),
+            name: resolver.relation_name(relation),
             storage_level: entry.level.name,
             partitions: slots.len(),
             cached_partitions: held.len(),

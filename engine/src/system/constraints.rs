@@ -2,7 +2,7 @@
 
 use firesteel_catalog::{Constraint, OnDelete, Relation, Result, Rule, Schema};
 
-use super::information_schema::{qualified_name, yes_or_no};
+use super::information_schema::{known_relations, qualified_name, yes_or_no};
 use super::relations::numbered_columns;
 use super::table::{Row, Sources, SystemTable, array, row};
 use crate::postgres::objects::{PG_CONSTRAINT, column_numbers, delete_rule};
@@ -102,6 +102,12 @@ fn constraints(Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
     Ok(resolver.constraints().filter_map(describe).collect())
 }
 
+fn known_constraints<'a>(
+    sources: &'a Sources,
+) -> impl Iterator<Item = (&'a Schema, &'a Relation, &'a Constraint)> {
+    sources.resolver.constraints().filter(|(_, table, _)| sources.resolver.rights().may_know(table))
+}
+
 /// A constraint's name, and `rest`.
 fn named(sources: &Sources, schema: &Schema, name: &str, mut rest: Row) -> Row {
     rest.extend(row! {
@@ -117,7 +123,7 @@ fn named(sources: &Sources, schema: &Schema, name: &str, mut rest: Row) -> Row {
 fn not_nulls<'a>(
     sources: &'a Sources,
 ) -> impl Iterator<Item = (&'a Schema, &'a Relation, String, &'a str)> {
-    let relations = sources.resolver.accessible_relations();
+    let relations = known_relations(sources);
     let tables = relations.filter(|(_, own)| own.table().is_some() && own.query().is_none());
     tables.flat_map(|(schema, table)| {
         numbered_columns(table).filter(|(_, own)| !own.nullable).map(move |(number, column)| {
@@ -128,7 +134,7 @@ fn not_nulls<'a>(
 }
 
 fn table_constraints(sources: &Sources) -> Result<Vec<Row>> {
-    let declared = sources.resolver.constraints().map(|(schema, table, constraint)| {
+    let declared = known_constraints(sources).map(|(schema, table, constraint)| {
         let mut row = match constraint.rule {
             Rule::Primary(_) => row! { constraint_type: "PRIMARY KEY" },
             Rule::Unique(_) => row! { constraint_type: "UNIQUE", nulls_distinct: "YES" },
@@ -149,7 +155,7 @@ fn table_constraints(sources: &Sources) -> Result<Vec<Row>> {
 
 fn key_columns(sources: &Sources) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (schema, table, constraint) in sources.resolver.constraints() {
+    for (schema, table, constraint) in known_constraints(sources) {
         let (index, referenced) = match &constraint.rule {
             Rule::Check { .. } => continue,
             Rule::Foreign(key) => {
@@ -189,11 +195,11 @@ fn foreign_keys(sources: &Sources) -> Result<Vec<Row>> {
         }
         Some(named(sources, schema, &constraint.name, row))
     };
-    Ok(resolver.constraints().filter_map(describe).collect())
+    Ok(known_constraints(sources).filter_map(describe).collect())
 }
 
 fn checks(sources: &Sources) -> Result<Vec<Row>> {
-    let declared = sources.resolver.constraints().filter_map(|(schema, _, constraint)| {
+    let declared = known_constraints(sources).filter_map(|(schema, _, constraint)| {
         let Rule::Check { sql, .. } = &constraint.rule else { return None };
         Some(named(sources, schema, &constraint.name, row! { check_clause: format!("(({sql}))") }))
     });
@@ -206,7 +212,7 @@ fn checks(sources: &Sources) -> Result<Vec<Row>> {
 /// For a foreign key, these are the columns that it refers to.
 fn used_columns(sources: &Sources) -> Result<Vec<Row>> {
     let (catalog, mut rows) = (&sources.resolver.catalog, Vec::new());
-    for (schema, table, constraint) in sources.resolver.constraints() {
+    for (schema, table, constraint) in known_constraints(sources) {
         let (oid, ids) = match &constraint.rule {
             Rule::Foreign(key) => (key.table, &key.referenced[..]),
             rule => (table.oid, rule.columns()),

@@ -34,7 +34,8 @@ const INTERNAL: char = 'i';
 /// PostgreSQL defines a view by a rule. Here the rule has the view's OID.
 fn rules(sources: &Sources) -> Result<Vec<Row>> {
     let rules = sources.resolver.accessible_relations().filter_map(|(_, view)| {
-        Some(row! { oid: view.oid, ev_class: view.oid, ev_action: view.query()?.sql })
+        let sql = view.query().map(|_| sources.resolver.view_sql(view))?;
+        Some(row! { oid: view.oid, ev_class: view.oid, ev_action: sql })
     });
     Ok(rules.collect())
 }

@@ -3,7 +3,7 @@
 use firesteel_catalog::{Oid, Result, Schema};
 use itertools::Itertools;
 
-use super::table::{Row, Sources, SystemTable, array, row};
+use super::table::{Row, Sources, SystemTable, row, vector};
 use super::types::collation;
 use crate::postgres::objects::{IndexColumn, IndexShape, ShownIndex};
 
@@ -23,8 +23,9 @@ pub const TABLES: &[SystemTable] = &[
         columns: "indexrelid oid, indrelid oid, indnatts int2, indnkeyatts int2, indisunique bool,
             indnullsnotdistinct bool = f, indisprimary bool, indisexclusion bool = f,
             indimmediate bool = t, indisclustered bool = f, indisvalid bool, indcheckxmin bool = f,
-            indisready bool = t, indislive bool = t, indisreplident bool = f, indkey int2[],
-            indcollation oid[], indclass oid[], indoption int2[], indexprs text, indpred text",
+            indisready bool = t, indislive bool = t, indisreplident bool = f, indkey int2vector,
+            indcollation oidvector, indclass oidvector, indoption int2vector,
+            indexprs text, indpred text",
         rows: |sources| sources.resolver.indexes().map(|(_, own)| describe(&own)).collect(),
     },
     SystemTable {
@@ -55,10 +56,10 @@ fn describe(index: &ShownIndex) -> Result<Row> {
         indisunique: index.is_unique,
         indisprimary: index.is_primary(),
         indisvalid: index.constraint.is_none_or(|key| key.is_enforced),
-        indkey: array(columns.iter().map(IndexColumn::number)),
-        indcollation: array(keys.iter().map(collation)),
-        indclass: array(keys.iter().map(|_| 0)),
-        indoption: array(keys.iter().map(order)),
+        indkey: vector(columns.iter().map(IndexColumn::number)),
+        indcollation: vector(keys.iter().map(collation)),
+        indclass: vector(keys.iter().map(|_| 0)),
+        indoption: vector(keys.iter().map(order)),
         indexprs: Some(expressions).filter(|sql| !sql.is_empty()),
         indpred: predicate,
     })

@@ -54,6 +54,21 @@ pub const TABLES: &[SystemTable] = &[
             generation_expression varchar, is_updatable varchar",
         rows: columns,
     },
+    SystemTable {
+        oid: 12_520,
+        name: "character_sets",
+        columns: "character_set_catalog name, character_set_schema name,
+            character_set_name name = UTF8, character_repertoire name = UCS, form_of_use name = UTF8,
+            default_collate_catalog name, default_collate_schema name, default_collate_name name",
+        rows: |sources| Ok(vec![row! { default_collate_catalog: sources.context.identity.database }]),
+    },
+    SystemTable {
+        oid: 12_521,
+        name: "view_table_usage",
+        columns: "view_catalog name, view_schema name, view_name name, table_catalog name,
+            table_schema name, table_name name",
+        rows: used_tables,
+    },
 ];
 
 pub(super) fn yes_or_no(value: bool) -> &'static str {
@@ -64,9 +79,21 @@ fn is_writable(relation: &Relation) -> bool {
     relation.table().is_some() && relation.query().is_none()
 }
 
+/// The standard shows a role only what it has some privilege on.
+pub(super) fn known_relations<'a>(
+    sources: &'a Sources,
+) -> impl Iterator<Item = (&'a Schema, &'a Relation)> {
+    sources
+        .resolver
+        .accessible_relations()
+        .filter(|(_, own)| sources.resolver.rights().may_know(own))
+}
+
 /// The standard knows no materialized views, and lists sequences apart.
-fn tables_and_views<'a>(sources: &'a Sources) -> impl Iterator<Item = (&'a Schema, &'a Relation)> {
-    sources.resolver.accessible_relations().filter(|(_, own)| matches!(kind(own), 'r' | 'v'))
+pub(super) fn tables_and_views<'a>(
+    sources: &'a Sources,
+) -> impl Iterator<Item = (&'a Schema, &'a Relation)> {
+    known_relations(sources).filter(|(_, own)| matches!(kind(own), 'r' | 'v'))
 }
 
 fn identity(sources: &Sources, column: &Column) -> Option<Row> {
@@ -95,15 +122,18 @@ pub(super) fn qualified_name(sources: &Sources, schema: &Schema, relation: &Rela
     }
 }
 
-fn schemata(Sources { context, resolver, .. }: &Sources) -> Result<Vec<Row>> {
+fn schemata(sources @ Sources { context, resolver, .. }: &Sources) -> Result<Vec<Row>> {
     let describe = |schema: &Schema| {
         row! {
             catalog_name: context.identity.database,
             schema_name: schema.name,
-            schema_owner: context.identity.user,
+            schema_owner: sources.role_name(schema.access.owner),
         }
     };
-    Ok(resolver.accessible_schemas().map(describe).collect())
+    let is_known = |own: &&Schema| {
+        resolver.rights().holds(own.access.owner) || !resolver.on_schema(own).is_empty()
+    };
+    Ok(resolver.accessible_schemas().filter(is_known).map(describe).collect())
 }
 
 fn tables(sources: &Sources) -> Result<Vec<Row>> {
@@ -129,7 +159,26 @@ fn views(sources: &Sources) -> Result<Vec<Row>> {
         row.extend(qualified_name(sources, schema, relation));
         Some(row)
     };
-    Ok(sources.resolver.accessible_relations().filter_map(describe).collect())
+    Ok(known_relations(sources).filter_map(describe).collect())
+}
+
+fn used_tables(sources: &Sources) -> Result<Vec<Row>> {
+    let (catalog, mut rows) = (&sources.resolver.catalog, Vec::new());
+    for (schema, table) in tables_and_views(sources) {
+        for view in catalog
+            .needing(table.oid)
+            .filter(|own| own.view().is_some() && sources.resolver.rights().may_know(own))
+        {
+            let mut row = qualified_name(sources, schema, table);
+            row.extend(row! {
+                view_catalog: sources.context.identity.database,
+                view_schema: catalog.schema(view.schema).map(|own| &own.name),
+                view_name: view.name,
+            });
+            rows.push(row);
+        }
+    }
+    Ok(rows)
 }
 
 fn columns(sources: &Sources) -> Result<Vec<Row>> {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use firesteel_catalog::Oid;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -17,11 +18,19 @@ pub const TABLES: &[SystemTable] = &[SystemTable {
     name: "observations",
     columns: "statement_id int8, pid int4, observed_at timestamptz, name text, expression text,
         value text",
-    rows: |sources| Ok(sources.engine.resources.observations.0.lock().iter().cloned().collect()),
+    rows: |sources| {
+        let all = sources.engine.resources.observations.0.lock();
+        Ok(all
+            .iter()
+            .filter(|own| sources.resolver.rights().holds(own.0))
+            .map(|own| own.1.clone())
+            .collect())
+    },
 }];
 
+/// Each with the role whose query made it.
 #[derive(Default)]
-pub struct Observations(Mutex<VecDeque<Row>>);
+pub struct Observations(Mutex<VecDeque<(Oid, Row)>>);
 
 fn bounded(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
@@ -36,14 +45,15 @@ impl Observations {
         context.notice(format!("observation {name}: {shown}"));
         let (now, mut rows) = (format!("{:.6}", jiff::Timestamp::now()), self.0.lock());
         rows.extend(values.iter().map(|(label, value)| {
-            row! {
+            let row = row! {
                 statement_id: context.statement_number(),
                 pid: context.identity.process_id,
                 observed_at: now,
                 name: bounded(name),
                 expression: bounded(label),
                 value: value.as_deref().map(bounded),
-            }
+            };
+            (context.settings().role, row)
         }));
         let excess = rows.len().saturating_sub(MAX_ROWS);
         rows.drain(..excess);

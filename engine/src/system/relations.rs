@@ -5,16 +5,17 @@ use firesteel_catalog::{
 };
 
 use super::indexes::method_oid;
+use super::privileges::acl;
 use super::table::{Row, Sources, SystemTable, row};
 use super::types::{alignment, collation, is_passed_by_value, storage};
-use crate::postgres::names::{Resolver, SUPERUSER_OID};
+use crate::postgres::names::Resolver;
 use crate::postgres::objects::{PG_CLASS, PG_NAMESPACE, ShownIndex, constraints, indexes};
 
 pub const TABLES: &[SystemTable] = &[
     SystemTable {
         oid: PG_NAMESPACE,
         name: "pg_namespace",
-        columns: "oid oid, nspname name, nspowner oid, nspacl text[]",
+        columns: "oid oid, nspname name, nspowner oid, nspacl aclitem[]",
         rows: namespaces,
     },
     SystemTable {
@@ -28,7 +29,7 @@ pub const TABLES: &[SystemTable] = &[
             relhasrules bool = f, relhastriggers bool = f, relhassubclass bool = f,
             relrowsecurity bool = f, relforcerowsecurity bool = f, relispopulated bool = t,
             relreplident "char", relispartition bool = f, relrewrite oid = 0,
-            relfrozenxid oid = 0, relminmxid oid = 0, relacl text[], reloptions text[],
+            relfrozenxid oid = 0, relminmxid oid = 0, relacl aclitem[], reloptions text[],
             relpartbound text"#,
         rows: classes,
     },
@@ -40,7 +41,7 @@ pub const TABLES: &[SystemTable] = &[
             attstorage "char", attcompression "char" = '', attnotnull bool, atthasdef bool,
             atthasmissing bool = f, attidentity "char", attgenerated "char" = '',
             attisdropped bool = f, attislocal bool = t, attinhcount int2 = 0,
-            attstattarget int2 = -1, attcollation oid, attacl text[], attoptions text[],
+            attstattarget int2 = -1, attcollation oid, attacl aclitem[], attoptions text[],
             attfdwoptions text[], attmissingval text[]"#,
         rows: attributes,
     },
@@ -84,8 +85,14 @@ pub fn numbered_columns(relation: &Relation) -> impl Iterator<Item = (usize, &Co
 }
 
 fn namespaces(sources: &Sources) -> Result<Vec<Row>> {
-    let describe =
-        |schema: &Schema| row! { oid: schema.oid, nspname: schema.name, nspowner: SUPERUSER_OID };
+    let describe = |schema: &Schema| {
+        row! {
+            oid: schema.oid,
+            nspname: schema.name,
+            nspowner: schema.access.owner,
+            nspacl: acl(sources, &schema.access),
+        }
+    };
     Ok(sources.resolver.accessible_schemas().map(describe).collect())
 }
 
@@ -121,7 +128,6 @@ fn class(schema: &Schema, oid: Oid, name: &str, kind: char, columns: usize) -> R
         oid: oid,
         relname: name,
         relnamespace: schema.oid,
-        relowner: SUPERUSER_OID,
         relpersistence: if schema.is_temporary() { 't' } else { 'p' },
         relkind: kind,
         relnatts: columns,
@@ -129,14 +135,18 @@ fn class(schema: &Schema, oid: Oid, name: &str, kind: char, columns: usize) -> R
     }
 }
 
-fn classes(Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
+fn classes(sources @ Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
     let relations = resolver.accessible_relations().map(|(schema, relation)| {
         let mut row = class(schema, relation.oid, &relation.name, kind(relation), relation.columns.len());
-        row.extend(row! { relhasrules: relation.query().is_some() });
+        row.extend(row! {
+            relowner: relation.access.owner,
+            relacl: acl(sources, &relation.access),
+            relhasrules: relation.query().is_some(),
+        });
         if let Some(table) = relation.table() {
             let rules = constraints(relation).iter().map(|constraint| &constraint.rule);
             row.extend(row! {
-                reltuples: table.rows.count(),
+                reltuples: if resolver.rights().may_read(relation) { table.rows.count() as i64 } else { -1 },
                 relhasindex: has_indexes(relation),
                 relchecks: rules.filter(|rule| matches!(rule, Rule::Check { .. })).count(),
                 relhastriggers: has_triggers(resolver, relation),
@@ -148,7 +158,7 @@ fn classes(Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
     let indexes = resolver.indexes().map(|(schema, index)| {
         let shape = index.shape()?;
         let mut row = class(schema, index.oid, index.name, 'i', shape.columns.len());
-        row.extend(row! { relam: method_oid(&shape) });
+        row.extend(row! { relam: method_oid(&shape), relowner: index.table.access.owner });
         Ok(row)
     });
     relations.map(Ok).chain(indexes).collect()
@@ -208,12 +218,12 @@ fn defaults(Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
     Ok(of_each.collect())
 }
 
-fn tables(Sources { context, resolver, .. }: &Sources) -> Result<Vec<Row>> {
+fn tables(sources @ Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
     let describe = |(schema, table): (&Schema, &Relation)| {
         row! {
             schemaname: schema.name,
             tablename: table.name,
-            tableowner: context.identity.user,
+            tableowner: sources.role_name(table.access.owner),
             hasindexes: has_indexes(table),
             hastriggers: has_triggers(resolver, table),
         }
@@ -221,16 +231,16 @@ fn tables(Sources { context, resolver, .. }: &Sources) -> Result<Vec<Row>> {
     Ok(resolver.accessible_relations().filter(|(_, own)| kind(own) == 'r').map(describe).collect())
 }
 
-fn materialized_views(Sources { context, resolver, .. }: &Sources) -> Result<Vec<Row>> {
+fn materialized_views(sources @ Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
     let describe = |(schema, relation): (&Schema, &Relation)| {
         let view = relation.table()?.definition.materialized.as_ref()?;
         Some(row! {
             schemaname: schema.name,
             matviewname: relation.name,
-            matviewowner: context.identity.user,
+            matviewowner: sources.role_name(relation.access.owner),
             hasindexes: has_indexes(relation),
             ispopulated: view.is_populated,
-            definition: view.query.sql,
+            definition: resolver.view_sql(relation),
         })
     };
     Ok(resolver.accessible_relations().filter_map(describe).collect())
@@ -243,13 +253,13 @@ fn descriptions(sources: &Sources) -> Result<Vec<Row>> {
     Ok(rows.collect())
 }
 
-fn views(Sources { context, resolver, .. }: &Sources) -> Result<Vec<Row>> {
+fn views(sources @ Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
     let describe = |(schema, relation): (&Schema, &Relation)| {
         Some(row! {
             schemaname: schema.name,
             viewname: relation.name,
-            viewowner: context.identity.user,
-            definition: relation.view()?.sql,
+            viewowner: sources.role_name(relation.access.owner),
+            definition: relation.view().map(|_| resolver.view_sql(relation))?,
         })
     };
     Ok(resolver.accessible_relations().filter_map(describe).collect())

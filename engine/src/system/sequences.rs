@@ -61,14 +61,14 @@ fn positions(sources: &Sources) -> Result<Vec<Row>> {
         Ok(row! {
             schemaname: schema.name,
             sequencename: relation.name,
-            sequenceowner: sources.context.identity.user,
+            sequenceowner: sources.role_name(relation.access.owner),
             data_type: sequence.ty.oid(),
             start_value: sequence.start,
             min_value: sequence.min,
             max_value: sequence.max,
             increment_by: sequence.increment,
             cycle: sequence.cycles,
-            last_value: is_used.then_some(value),
+            last_value: (is_used && sources.resolver.rights().may_read(relation)).then_some(value),
         })
     });
     rows.collect()
@@ -81,7 +81,9 @@ fn standard(sources: &Sources) -> Result<Vec<Row>> {
         let mut counters = columns.filter_map(|column| column.counter);
         counters.any(|own| own.sequence == sequence.oid && own.kind != CounterKind::Serial)
     };
-    let listed = sequences(sources).filter(|(_, relation, _)| !is_identity(relation));
+    let listed = sequences(sources).filter(|(_, relation, _)| {
+        !is_identity(relation) && sources.resolver.rights().may_know(relation)
+    });
     let rows = listed.map(|(schema, relation, sequence)| {
         let mut row = limits(sequence.ty);
         row.extend(row! {

@@ -1,10 +1,13 @@
-//! The tables of `pg_catalog` that list the databases, their role and the connection's settings.
+//! The tables of `pg_catalog` that list the databases, the time zones and the connection's settings.
 
-use firesteel_catalog::{Oid, Result};
+use std::time::Duration;
 
+use firesteel_catalog::{Oid, Result, SUPERUSER_OID};
+
+use super::privileges::acl;
 use super::table::{Row, Sources, SystemTable, row};
-use crate::postgres::names::{SUPERUSER_OID, UTF8_ENCODING};
-use crate::postgres::objects::PG_DATABASE;
+use crate::postgres::names::UTF8_ENCODING;
+use crate::postgres::objects::{PG_AUTHID, PG_DATABASE};
 use crate::postgres::settings::{DEFINITIONS, Definition};
 
 const DEFAULT_TABLESPACE: Oid = 1663;
@@ -17,7 +20,7 @@ pub const TABLES: &[SystemTable] = &[
             datistemplate bool = f, datallowconn bool, datconnlimit int4 = -1,
             datfrozenxid oid = 0, datminmxid oid = 0, dattablespace oid, datcollate text = C,
             datctype text = C.UTF-8, daticulocale text, daticurules text, datcollversion text,
-            datacl text[]"#,
+            datacl aclitem[]"#,
         rows: databases,
     },
     SystemTable {
@@ -29,29 +32,14 @@ pub const TABLES: &[SystemTable] = &[
     SystemTable {
         oid: 1213,
         name: "pg_tablespace",
-        columns: "oid oid, spcname name = pg_default, spcowner oid, spcacl text[], spcoptions text[]",
+        columns: "oid oid, spcname name = pg_default, spcowner oid, spcacl aclitem[], spcoptions text[]",
         rows: |_| Ok(vec![row! { oid: DEFAULT_TABLESPACE, spcowner: SUPERUSER_OID }]),
     },
     SystemTable {
-        oid: 12_005,
-        name: "pg_roles",
-        columns: "rolname name, rolsuper bool = t, rolinherit bool = t, rolcreaterole bool = f,
-            rolcreatedb bool = t, rolcanlogin bool = t, rolreplication bool = f,
-            rolconnlimit int4 = -1, rolpassword text = ********, rolvaliduntil timestamptz,
-            rolbypassrls bool = t, rolconfig text[], oid oid",
-        rows: |sources| {
-            Ok(vec![row! { rolname: sources.context.identity.user, oid: SUPERUSER_OID }])
-        },
-    },
-    SystemTable {
-        oid: 12_014,
-        name: "pg_user",
-        columns: "usename name, usesysid oid, usecreatedb bool = t, usesuper bool = t,
-            userepl bool = f, usebypassrls bool = t, passwd text = ********, valuntil timestamptz,
-            useconfig text[]",
-        rows: |sources| {
-            Ok(vec![row! { usename: sources.context.identity.user, usesysid: SUPERUSER_OID }])
-        },
+        oid: 12_122,
+        name: "pg_timezone_names",
+        columns: "name text, abbrev text, utc_offset interval, is_dst bool",
+        rows: time_zones,
     },
     SystemTable {
         oid: 12_104,
@@ -66,10 +54,12 @@ pub const TABLES: &[SystemTable] = &[
 
 fn databases(sources: &Sources) -> Result<Vec<Row>> {
     let rows = sources.context.databases()?.list().into_iter().map(|database| {
+        let access = &sources.resolver.rights().roles.rules(&database.name).access;
         row! {
             oid: database.oid,
             datname: database.name,
-            datdba: SUPERUSER_OID,
+            datdba: access.owner,
+            datacl: acl(sources, access),
             encoding: UTF8_ENCODING,
             datallowconn: database.is_open,
             dattablespace: DEFAULT_TABLESPACE,
@@ -82,18 +72,42 @@ fn descriptions(sources: &Sources) -> Result<Vec<Row>> {
     let rows = sources.context.databases()?.list().into_iter().filter_map(|database| {
         Some(row! { objoid: database.oid, classoid: PG_DATABASE, description: database.comment? })
     });
+    let of_roles = sources.resolver.rights().roles.all.iter().filter_map(|(oid, role)| {
+        Some(row! { objoid: oid, classoid: PG_AUTHID, description: role.comment.as_ref()? })
+    });
+    Ok(rows.chain(of_roles).collect())
+}
+
+fn time_zones(_: &Sources) -> Result<Vec<Row>> {
+    let rows = jiff::tz::db().available().filter_map(|name| {
+        let zone = jiff::tz::db().get(name.as_str()).ok()?;
+        let now = zone.to_offset_info(jiff::Timestamp::now());
+        Some(row! {
+            name: name.as_str(),
+            abbrev: now.abbreviation(),
+            utc_offset: format!("{} seconds", now.offset().seconds()),
+            is_dst: now.dst().is_dst(),
+        })
+    });
     Ok(rows.collect())
 }
 
 fn settings(sources: &Sources) -> Result<Vec<Row>> {
     let settings = sources.context.settings();
-    let describe = |&Definition { name, .. }| match name {
-        // SHOW picks a unit to suit the value. Here it is fixed, so that the value is a number.
-        "statement_timeout" => {
-            let millis = settings.statement_timeout.unwrap_or_default().as_millis();
-            row! { name: name, setting: millis.to_string(), unit: "ms" }
-        }
-        _ => row! { name: name, setting: settings.get(name).ok() },
+    let describe = |own: &Definition| {
+        let mut row = row! { name: own.name, context: own.context(), boot_val: own.default };
+        // SHOW picks a unit to suit a timeout. Here it is fixed, so that the value is a number.
+        let in_millis = |timeout: Option<Duration>| row! { setting: timeout.unwrap_or_default().as_millis().to_string(), unit: "ms" };
+        row.extend(match own.name {
+            "statement_timeout" => in_millis(settings.statement_timeout),
+            "lock_timeout" => in_millis(settings.lock_timeout),
+            "idle_session_timeout" => in_millis(settings.idle_timeout),
+            "idle_in_transaction_session_timeout" => {
+                in_millis(settings.idle_in_transaction_timeout)
+            }
+            name => row! { setting: settings.get(name).ok() },
+        });
+        row
     };
     Ok(DEFINITIONS.iter().map(describe).collect())
 }

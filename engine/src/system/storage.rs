@@ -40,7 +40,9 @@ fn managed_file(table: &Relation, file: &Part<DataFile>) -> Result<Row> {
 
 fn files(Sources { resolver, context, .. }: &Sources) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for (_, relation) in resolver.accessible_relations() {
+    for (_, relation) in
+        resolver.accessible_relations().filter(|own| resolver.rights().may_read(own.1))
+    {
         let own: Vec<Row> = match &relation.kind {
             RelationKind::Table(table) => {
                 table.rows.files.values().map(|file| managed_file(relation, file)).try_collect()?
@@ -64,9 +66,11 @@ fn files(Sources { resolver, context, .. }: &Sources) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn snapshots(Sources { engine, .. }: &Sources) -> Result<Vec<Row>> {
+/// What each commit did tells of every table, so only the database's owner sees it.
+fn snapshots(Sources { engine, context, resolver }: &Sources) -> Result<Vec<Row>> {
+    let is_owner = resolver.rights().require_database_owner(&context.identity.database).is_ok();
     let commits = blocking(|| engine.catalog.commits())?.into_iter();
     Ok(commits
-        .map(|own| row! { version: own.version, time: own.time, changes: own.changes })
+        .map(|own| row! { version: own.version, time: own.time, changes: is_owner.then_some(own.changes) })
         .collect())
 }

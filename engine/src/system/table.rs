@@ -5,12 +5,16 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
-use firesteel_catalog::{Column, Error, Oid, Relation, RelationKind, Result};
+use firesteel_catalog::{
+    Access, Class, Column, Error, Oid, Privileges, Relation, RelationKind, Result, SUPERUSER_OID,
+};
 use itertools::Itertools;
 
 use crate::engine::Shared;
 use crate::parse::parse_type;
 use crate::postgres::context::Context;
+use crate::postgres::datetime::output::{Style, write_timestamptz};
+use crate::postgres::datetime::{TimestampTz, Zone};
 use crate::postgres::input;
 use crate::postgres::names::Resolver;
 
@@ -19,6 +23,12 @@ pub struct Sources<'a> {
     pub context: &'a Context,
     pub resolver: Resolver<'a>,
     pub engine: &'a Shared,
+}
+
+impl Sources<'_> {
+    pub fn role_name(&self, role: Oid) -> String {
+        self.resolver.rights().roles.name(role).into_owned()
+    }
 }
 
 /// Values by column name, each as the text that its column's type reads.
@@ -37,6 +47,23 @@ pub(super) use row;
 /// The text of an array of numbers.
 pub fn array(numbers: impl IntoIterator<Item: Display>) -> String {
     format!("{{{}}}", numbers.into_iter().join(","))
+}
+
+/// The text of a vector of numbers.
+pub fn vector(numbers: impl IntoIterator<Item: Display>) -> String {
+    numbers.into_iter().join(" ")
+}
+
+/// The text of an array of texts.
+pub fn texts(values: impl Iterator<Item = String>) -> String {
+    array(values.map(|own| format!("\"{}\"", own.replace('\\', "\\\\").replace('"', "\\\""))))
+}
+
+/// The text of a time that is given in microseconds since 1970.
+pub fn instant(micros: i64) -> String {
+    let mut text = Vec::new();
+    write_timestamptz(TimestampTz(micros), &Zone::utc(), Style::Sql, &mut text);
+    String::from_utf8_lossy(&text).into_owned()
 }
 
 pub trait Cell {
@@ -93,13 +120,11 @@ impl SystemTable {
     pub fn relation(&self, schema: Oid) -> Result<Relation> {
         let columns =
             self.definitions().map(|(name, ty, _)| Ok(Column::new(name, parse_type(ty)?)));
-        Ok(Relation::new(
-            self.oid,
-            schema,
-            self.name,
-            columns.collect::<Result<Vec<_>>>()?,
-            RelationKind::System,
-        ))
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let mut relation =
+            Relation::new(self.oid, schema, self.name, columns, RelationKind::System);
+        relation.access = Access::open_to_everyone(SUPERUSER_OID, Class::Table, Privileges::SELECT);
+        Ok(relation)
     }
 
     pub fn read(&self, columns: &[Column], sources: &Sources) -> Result<RecordBatch> {

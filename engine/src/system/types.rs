@@ -1,14 +1,13 @@
 //! The tables of `pg_catalog` that list the built-in types, collations and functions.
 
-use firesteel_catalog::{Base, Category, Oid, Result, Type};
+use firesteel_catalog::{Base, Category, Oid, Result, SUPERUSER_OID, Type};
 
-use super::table::{Row, Sources, SystemTable, array, row};
+use super::table::{Row, Sources, SystemTable, row, vector};
 use crate::postgres::coercion::is_preferred;
 use crate::postgres::function::{Procedure, Shape, Signature, io_function, procedures};
-use crate::postgres::names::{CATALOG_SCHEMA_OID, SUPERUSER_OID};
+use crate::postgres::names::{C_COLLATION, CATALOG_SCHEMA_OID, COLLATIONS, DEFAULT_COLLATION};
 
-const DEFAULT_COLLATION: Oid = 100;
-const C_COLLATION: Oid = 950;
+const INTERNAL_LANGUAGE: Oid = 12;
 
 pub const TABLES: &[SystemTable] = &[
     SystemTable {
@@ -21,7 +20,7 @@ pub const TABLES: &[SystemTable] = &[
             typsend regproc, typmodin regproc = 0, typmodout regproc = 0, typanalyze regproc = 0,
             typalign "char", typstorage "char", typnotnull bool = f, typbasetype oid = 0,
             typtypmod int4 = -1, typndims int4 = 0, typcollation oid, typdefaultbin text,
-            typdefault text, typacl text[]"#,
+            typdefault text, typacl aclitem[]"#,
         rows: |_| Ok(Type::all().map(describe_type).collect()),
     },
     SystemTable {
@@ -33,20 +32,31 @@ pub const TABLES: &[SystemTable] = &[
         rows: collations,
     },
     SystemTable {
+        oid: 2612,
+        name: "pg_language",
+        columns: "oid oid, lanname name = internal, lanowner oid, lanispl bool = f,
+            lanpltrusted bool = f, lanplcallfoid oid = 0, laninline oid = 0, lanvalidator oid = 0,
+            lanacl aclitem[]",
+        rows: |_| Ok(vec![row! { oid: INTERNAL_LANGUAGE, lanowner: SUPERUSER_OID }]),
+    },
+    SystemTable {
         oid: 1255,
         name: "pg_proc",
         columns: r#"oid oid, proname name, pronamespace oid, proowner oid, prolang oid,
             procost float4, prorows float4, provariadic oid, prosupport regproc = 0,
             prokind "char" = f, prosecdef bool = f, proleakproof bool = f, proisstrict bool = t,
             proretset bool = f, provolatile "char" = s, proparallel "char", pronargs int2,
-            pronargdefaults int2, prorettype oid, proargtypes oid[], proallargtypes oid[],
+            pronargdefaults int2, prorettype oid, proargtypes oidvector, proallargtypes oid[],
             proargmodes "char"[], proargnames text[], proargdefaults text, protrftypes oid[],
-            prosrc text, probin text, prosqlbody text, proconfig text[], proacl text[]"#,
+            prosrc text, probin text, prosqlbody text, proconfig text[], proacl aclitem[]"#,
         rows: |_| Ok(procedures().iter().map(describe_procedure).collect()),
     },
 ];
 
 pub fn type_name(ty: Type) -> String {
+    if ty.is_vector() {
+        return ty.to_string();
+    }
     format!("{}{}", if ty.is_array { "_" } else { "" }, ty.base.name())
 }
 
@@ -104,7 +114,7 @@ fn describe_type(ty: Type) -> Row {
         typowner: SUPERUSER_OID,
         typlen: ty.length(),
         typbyval: is_passed_by_value(ty),
-        typtype: if matches!(ty.base, Base::Record | Base::Unknown) { 'p' } else { 'b' },
+        typtype: if matches!(ty.base, Base::Record | Base::Unknown | Base::Void) { 'p' } else { 'b' },
         typcategory: category(ty),
         typispreferred: is_preferred(ty),
         typdelim: ',',
@@ -133,7 +143,7 @@ fn collations(_: &Sources) -> Result<Vec<Row>> {
             collctype: locale,
         }
     };
-    Ok([(DEFAULT_COLLATION, "default"), (C_COLLATION, "C"), (951, "POSIX")].map(describe).into())
+    Ok(COLLATIONS.map(describe).into())
 }
 
 /// The types of a generic function are worked out for each call, and so are left NULL.
@@ -143,6 +153,7 @@ fn describe_procedure(procedure: &Procedure) -> Row {
         proname: procedure.name,
         pronamespace: CATALOG_SCHEMA_OID,
         proowner: SUPERUSER_OID,
+        prolang: INTERNAL_LANGUAGE,
     };
     let Some(function) = procedure.function else { return row };
     row.extend(row! {
@@ -158,7 +169,7 @@ fn describe_procedure(procedure: &Procedure) -> Row {
         row.extend(row! {
             pronargs: parameters.len(),
             prorettype: result.oid(),
-            proargtypes: array(parameters.iter().map(|ty| ty.oid())),
+            proargtypes: vector(parameters.iter().map(|ty| ty.oid())),
         });
     }
     row

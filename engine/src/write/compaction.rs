@@ -174,7 +174,8 @@ impl Backlog {
             self.grew.notified().await;
             tokio::time::sleep(DELAY).await;
             let tables = std::mem::take(&mut *self.tables.lock());
-            let Some(Ok(mut connection)) = database.upgrade().map(|own| own.connect(&[])) else {
+            let Some(Ok(mut connection)) = database.upgrade().map(|own| own.connect_for_upkeep())
+            else {
                 return;
             };
             for table in tables {

@@ -13,7 +13,7 @@ use firesteel_catalog::{
 use itertools::Itertools;
 
 use super::destination::Destination;
-use super::integrity::duplicate;
+use super::integrity::{discreet, duplicate};
 use super::{KeyIndex, Shape};
 use crate::bind::{Binder, Parameters};
 use crate::engine::Shared;
@@ -232,6 +232,7 @@ impl Intake {
             let names = table.columns.iter().filter(|column| ids.contains(&column.id));
             let error =
                 error.with_detail(format!("Failing row contains ({}).", self.show(&values, row)));
+            let error = discreet(error, table, &self.context);
             on_line(
                 error,
                 table,
@@ -305,6 +306,7 @@ impl Intake {
                 (index.extend(&own.collect::<Result<Vec<_>>>()?)?, unique)
             {
                 let error = duplicate(name, &index.describe(entry, &self.context));
+                let error = discreet(error, &self.table, &self.context);
                 return Err(self.written.place(error, &self.table, index, entry));
             }
         }

@@ -64,8 +64,7 @@ impl Obligation {
         let name = |oid| snapshot.relation(oid).map_or("", |table| &table.name);
         let (constraint, table, shown) =
             (&self.constraint, name(self.table), self.keys.describe(entry, context));
-        match &self.rule {
-            Rule::Unique(_) => duplicate(constraint, &shown),
+        let error = match &self.rule { Rule::Unique(_) => duplicate(constraint, &shown),
             Rule::Referenced { key, was_removed: false } => error!(
                 FOREIGN_KEY_VIOLATION,
                 "insert or update on table \"{table}\" violates foreign key constraint \"{constraint}\""
@@ -77,8 +76,21 @@ impl Obligation {
                 name(key.table)
             )
             .with_detail(format!("{shown} is still referenced from table \"{table}\".")),
+};
+        let source = match &self.rule {
+            Rule::Referenced { key, was_removed: true } => key.table,
+            _ => self.table,
+        };
+        match snapshot.relation(source) {
+            Some(source) => discreet(error, source, context),
+            None => error.without_detail(),
         }
     }
+}
+
+/// `error`, whose detail has values of `table`, as the current role may see it.
+pub fn discreet(error: Error, table: &Relation, context: &Context) -> Error {
+    if context.rights().may_read(table) { error } else { error.without_detail() }
 }
 
 pub fn duplicate(constraint: &str, shown: &str) -> Error {

@@ -1,68 +1,97 @@
 //! Answers a client's messages, in the simple and the extended protocol.
 
-use std::collections::HashMap;
 use std::io;
+use std::time::Duration;
 
 use firesteel_engine::postgres::binary;
 use firesteel_engine::postgres::input::{parse_one, utf8};
-use firesteel_engine::{Connection, Error, Prepared, TransactionStatus, Type, error, parse};
+use firesteel_engine::{
+    Connection, Error, Format, Outcome, Prepared, SqlState, TransactionStatus, Type, error, parse,
+};
 use pgwire::messages::PgWireFrontendMessage as Message;
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
     Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete,
+    PortalSuspended,
 };
-use pgwire::messages::response::{self, EmptyQueryResponse, ReadyForQuery};
+use pgwire::messages::response::{self, CommandComplete, EmptyQueryResponse, ReadyForQuery};
 use pgwire::messages::startup::ParameterStatus;
 
-use super::portal::{Format, Portal, Progress, row_description};
+use super::results::{self, row_description};
 use super::transport::{Failure, Incoming, Transport};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// How long a client gets to read why it is being disconnected.
+const FAREWELL_TIME: Duration = Duration::from_secs(5);
+
 enum State {
     Ready,
     /// After an error in the extended protocol, messages are dropped until a Sync.
     SkippingToSync,
-    Done,
+    /// With the reason, unless the client asked for it.
+    Done(Option<Error>),
 }
 
 pub struct Client {
     transport: Transport,
-    /// Before `connection`, so that their queries stop first.
-    portals: HashMap<String, Portal>,
     connection: Connection,
 }
 
 impl Client {
     pub fn new(transport: Transport, connection: Connection) -> Self {
-        Self { transport, portals: HashMap::new(), connection }
+        Self { transport, connection }
     }
 
     pub async fn run(mut self) -> io::Result<()> {
+        let context = self.connection.context().clone();
+        let reason = tokio::select! {
+            biased;
+            reason = context.interrupt.terminated() => Some(reason),
+            reason = self.answer() => reason?,
+        };
+        // Its locks go first, as the client may not be reading.
+        let Self { mut transport, connection } = self;
+        drop(connection);
+        let Some(reason) = reason else { return Ok(()) };
+        tokio::time::timeout(FAREWELL_TIME, transport.refuse(&reason)).await?
+    }
+
+    /// Gives the reason, if it is the server that ends the conversation.
+    async fn answer(&mut self) -> io::Result<Option<Error>> {
         self.ready().await?;
         let mut state = State::Ready;
-        while state != State::Done
-            && let Some(incoming) = self.transport.receive().await?
-        {
-            state = self.advance(state, incoming).await?;
+        loop {
+            let incoming = match self.connection.idle_limit() {
+                None => self.transport.receive().await?,
+                Some((limit, reason)) => {
+                    match tokio::time::timeout(limit, self.transport.receive()).await {
+                        Ok(incoming) => incoming?,
+                        Err(_) => return Ok(Some(reason)),
+                    }
+                }
+            };
+            let Some(incoming) = incoming else { return Ok(None) };
+            state = match self.advance(state, incoming).await? {
+                State::Done(reason) => return Ok(reason),
+                next => next,
+            };
             if self.transport.is_full() {
                 self.transport.flush().await?;
             }
         }
-        Ok(())
     }
 
     async fn advance(&mut self, state: State, incoming: Incoming) -> io::Result<State> {
         self.connection.start_request();
         let (result, is_extended) = match incoming {
-            Incoming::Message(Message::Terminate(_)) => return Ok(State::Done),
+            Incoming::Message(Message::Terminate(_)) => return Ok(State::Done(None)),
             Incoming::Message(Message::Sync(_)) => {
                 (self.connection.sync().map_err(Failure::from), false)
             }
-            _ if state == State::SkippingToSync => return Ok(state),
+            _ if matches!(state, State::SkippingToSync) => return Ok(state),
             Incoming::BadText { is_extended, error } => (Err(error.into()), is_extended),
             Incoming::Message(Message::Query(query)) => (self.query(&query.query).await, false),
             Incoming::Message(Message::Parse(message)) => (self.parse(message).await, true),
-            Incoming::Message(Message::Bind(message)) => (self.bind(message), true),
+            Incoming::Message(Message::Bind(message)) => (self.bind(message).await, true),
             Incoming::Message(Message::Describe(message)) => (self.describe(message), true),
             Incoming::Message(Message::Execute(message)) => (self.execute(message).await, true),
             Incoming::Message(Message::Close(message)) => (self.close(message), true),
@@ -74,16 +103,15 @@ impl Client {
                 Message::CopyData(_) | Message::CopyDone(_) | Message::CopyFail(_),
             ) => return Ok(state),
             Incoming::Message(_) => {
-                return self
-                    .transport
-                    .refuse(&error!(PROTOCOL_VIOLATION, "unexpected message"))
-                    .await
-                    .map(|()| State::Done);
+                return Ok(State::Done(Some(error!(PROTOCOL_VIOLATION, "unexpected message"))));
             }
         };
         match result {
             Ok(()) => {}
             Err(Failure::Io(error)) => return Err(error),
+            Err(Failure::Sql(error)) if error.state() == SqlState::ADMIN_SHUTDOWN => {
+                return Ok(State::Done(Some(error)));
+            }
             Err(Failure::Sql(error)) => {
                 self.connection.fail();
                 self.transport.send_notices(self.connection.context().take_notices())?;
@@ -108,16 +136,13 @@ impl Client {
             TransactionStatus::InBlock => response::TransactionStatus::Transaction,
             TransactionStatus::Failed => response::TransactionStatus::Error,
         };
-        // A portal lasts as long as its transaction.
-        if self.connection.transaction_status() == TransactionStatus::Idle {
-            self.portals.clear();
-        }
+        self.connection.become_idle();
         self.transport.send(ReadyForQuery::new(status))?;
         self.transport.flush().await
     }
 
     async fn query(&mut self, sql: &str) -> Result<(), Failure> {
-        self.portals.remove("");
+        self.connection.close_portal("");
         self.connection.forget_prepared(Some(""));
         let statements = parse(sql)?;
         if statements.is_empty() {
@@ -129,19 +154,16 @@ impl Client {
             }
             let outcome =
                 self.transport.while_connected(self.connection.execute(statement, &[])).await?;
-            let mut progress =
-                Progress::start(outcome, &mut self.transport, &mut self.connection).await?;
-            if let Some(columns) = progress.columns() {
-                self.transport.send(row_description(columns, &[]))?;
+            if let Outcome::Rows(rows) = &outcome {
+                self.transport.send(row_description(&rows.columns, &rows.formats))?;
             }
-            let tag = progress
-                .send_rows(&mut self.transport, self.connection.context(), &[], usize::MAX)
-                .await?;
+            let (tag, _) =
+                results::send(outcome, &mut self.transport, &mut self.connection).await?;
             // The last statement is complete only once it is committed.
             if position + 1 == statements.len() {
                 self.connection.sync()?;
             }
-            Progress::send_end(&mut self.transport, tag)?;
+            self.transport.send(CommandComplete::new(tag))?;
         }
         Ok(())
     }
@@ -176,20 +198,18 @@ impl Client {
         Ok(self.transport.send(ParseComplete::new())?)
     }
 
-    fn bind(&mut self, message: Bind) -> Result<(), Failure> {
+    async fn bind(&mut self, message: Bind) -> Result<(), Failure> {
         let (name, statement_name) =
             (message.portal_name.unwrap_or_default(), message.statement_name.unwrap_or_default());
         let prepared = self.connection.find_prepared(&statement_name)?;
-        if !name.is_empty() && self.portals.contains_key(&name) {
-            return Err(error!(DUPLICATE_CURSOR, "cursor \"{name}\" already exists").into());
-        }
+
         let (given, needed) = (message.parameters.len(), prepared.parameter_types().len());
         if given != needed {
             return Err(error!(PROTOCOL_VIOLATION, "bind message supplies {given} parameters, but prepared statement \"{statement_name}\" requires {needed}").into());
         }
-        self.connection.begin_binding(&prepared)?;
+        self.connection.begin_binding(&prepared).await?;
         let (formats, context) =
-            (Format::list(&message.parameter_format_codes, needed)?, self.connection.context());
+            (results::formats(&message.parameter_format_codes, needed)?, self.connection.context());
         let values = message.parameters.iter().zip(prepared.parameter_types()).zip(formats).map(
             |((bytes, ty), format)| match (bytes, format) {
                 (None, _) => Ok(arrow::array::new_null_array(&ty.arrow(), 1)),
@@ -198,85 +218,59 @@ impl Client {
             },
         );
         let parameters = prepared.parameters(&values.collect::<Result<Vec<_>, _>>()?)?;
-        let formats = prepared.columns.as_ref().map_or(Ok(Vec::new()), |columns| {
-            Format::list(&message.result_column_format_codes, columns.len())
-        })?;
-        self.portals.insert(name, Portal { prepared, parameters, formats, progress: None });
+        let formats = |count| results::formats(&message.result_column_format_codes, count);
+        self.connection.bind_portal(&name, prepared, parameters, formats)?;
         Ok(self.transport.send(BindComplete::new())?)
     }
 
     fn describe(&mut self, message: Describe) -> Result<(), Failure> {
         let name = message.name.unwrap_or_default();
-        let (prepared, formats) = match message.target_type {
+        let (columns, formats) = match message.target_type {
             b'S' => {
                 let prepared = self.connection.find_prepared(&name)?;
+                let columns = self.connection.columns_of(&prepared)?;
                 self.transport.send(ParameterDescription::new(
                     prepared.parameter_types().map(Type::oid).collect(),
                 ))?;
-                (prepared, &[][..])
+                (columns, &[][..])
             }
             b'P' => self
-                .portals
-                .get(&name)
-                .map(|portal| (portal.prepared.clone(), &portal.formats[..]))
-                .ok_or_else(|| no_portal(&name))?,
+                .connection
+                .portal(&name)
+                .map(|portal| (portal.columns.clone(), &portal.formats[..]))?,
             other => {
                 return Err(
                     error!(PROTOCOL_VIOLATION, "invalid DESCRIBE message subtype {other}").into()
                 );
             }
         };
-        Ok(match &prepared.columns {
+        Ok(match &columns {
             Some(columns) => self.transport.send(row_description(columns, formats)),
             None => self.transport.send(NoData::new()),
         }?)
     }
 
     async fn execute(&mut self, message: Execute) -> Result<(), Failure> {
-        let name = message.name.unwrap_or_default();
-        // It is put back only if this succeeds.
-        let mut portal = self.portals.remove(&name).ok_or_else(|| no_portal(&name))?;
-        let was_in_block = self.connection.transaction_status() != TransactionStatus::Idle;
-        if portal.prepared.statement.is_none() {
-            self.transport.send(EmptyQueryResponse::new())?;
-        } else {
-            let progress = match &mut portal.progress {
-                Some(progress) if progress.columns().is_none() => {
-                    return Err(
-                        error!(OBJECT_NOT_IN_STATE, "portal \"{name}\" cannot be run").into()
-                    );
-                }
-                Some(progress) => self.connection.require_not_failed().map(|()| progress)?,
-                unstarted => {
-                    let run =
-                        self.connection.execute_prepared(&portal.prepared, &portal.parameters);
-                    let outcome = self.transport.while_connected(run).await?;
-                    unstarted.insert(
-                        Progress::start(outcome, &mut self.transport, &mut self.connection).await?,
-                    )
-                }
-            };
-            let limit = usize::try_from(message.max_rows)
-                .ok()
-                .filter(|&rows| rows > 0)
-                .unwrap_or(usize::MAX);
-            let tag = progress
-                .send_rows(&mut self.transport, self.connection.context(), &portal.formats, limit)
-                .await?;
-            Progress::send_end(&mut self.transport, tag)?;
-        }
-        self.portals.insert(name, portal);
-        if was_in_block && self.connection.transaction_status() == TransactionStatus::Idle {
-            self.portals.clear();
-        }
-        Ok(())
+        let (name, limit) = (
+            message.name.unwrap_or_default(),
+            u32::try_from(message.max_rows).ok().filter(|&rows| rows > 0),
+        );
+        let run = self.connection.execute_portal(&name, limit);
+        let Some(outcome) = self.transport.while_connected(run).await? else {
+            return Ok(self.transport.send(EmptyQueryResponse::new())?);
+        };
+        let (tag, sent) = results::send(outcome, &mut self.transport, &mut self.connection).await?;
+        Ok(match limit == Some(sent as u32) {
+            true => self.transport.send(PortalSuspended::new()),
+            false => self.transport.send(CommandComplete::new(tag)),
+        }?)
     }
 
     fn close(&mut self, message: Close) -> Result<(), Failure> {
         let name = message.name.unwrap_or_default();
         match message.target_type {
             b'S' => self.connection.forget_prepared(Some(&name)),
-            b'P' => drop(self.portals.remove(&name)),
+            b'P' => self.connection.close_portal(&name),
             other => {
                 return Err(
                     error!(PROTOCOL_VIOLATION, "invalid CLOSE message subtype {other}").into()
@@ -285,8 +279,4 @@ impl Client {
         }
         Ok(self.transport.send(CloseComplete::new())?)
     }
-}
-
-fn no_portal(name: &str) -> Error {
-    error!(UNDEFINED_CURSOR, "portal \"{name}\" does not exist")
 }

@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use firesteel_engine::postgres::context::Context;
-use firesteel_engine::{Connection, Engine, Error, SUPERUSER, bail, error};
+use firesteel_engine::{Connection, Engine, Error, Login, Verifier, bail, error};
 use parking_lot::Mutex;
-use pgwire::api::auth::sasl::scram::{
-    SCRAM_ITERATIONS, ScramSecret, ScramServerAuth, gen_salted_password,
-};
+use pgwire::api::auth::sasl::scram::{ScramSecret, ScramServerAuth};
 use pgwire::api::auth::sasl::{SCRAM_SHA_256_METHOD, SCRAM_SHA_256_PLUS_METHOD};
 use pgwire::messages::startup::{
     Authentication, BackendKeyData, NegotiateProtocolVersion, PasswordMessageFamily, SecretKey,
@@ -32,8 +31,7 @@ pub struct Gate {
     acceptor: TlsAcceptor,
     requires_tls: bool,
     scram: ScramServerAuth,
-    salt: [u8; 16],
-    salted_password: Vec<u8>,
+
     /// Each connection's secret key, by its process number.
     connections: Mutex<HashMap<i32, (i32, Arc<Context>)>>,
 }
@@ -50,25 +48,15 @@ impl Drop for Registration<'_> {
 impl Gate {
     pub fn new(
         engine: Engine,
-        password: &str,
         acceptor: TlsAcceptor,
         certificate: &str,
         requires_tls: bool,
-    ) -> anyhow::Result<Self> {
-        let (salt, mut scram): ([u8; 16], _) = (rand::random(), ScramServerAuth::new());
+    ) -> Self {
+        let mut scram = ScramServerAuth::new();
         if let Err(error) = scram.configure_certificate(certificate.as_bytes()) {
             tracing::warn!(%error, "logins cannot be bound to this kind of certificate");
         }
-        let salted_password = gen_salted_password(password, &salt, SCRAM_ITERATIONS)?;
-        Ok(Self {
-            engine,
-            acceptor,
-            requires_tls,
-            scram,
-            salt,
-            salted_password,
-            connections: Mutex::default(),
-        })
+        Self { engine, acceptor, requires_tls, scram, connections: Mutex::default() }
     }
 
     /// Gives nothing if the client was refused, or came only to cancel a query.
@@ -76,6 +64,7 @@ impl Gate {
         &self,
         socket: TcpStream,
     ) -> io::Result<Option<(Transport, Connection, Registration<'_>)>> {
+        let address = socket.peer_addr()?;
         let admit = async {
             let Some(framed) = negotiate_tls::<()>(socket, Some(self.acceptor.clone())).await?
             else {
@@ -96,7 +85,7 @@ impl Gate {
                 }
                 _ => return Ok(None),
             };
-            match self.log_in(&mut transport, startup, is_encrypted).await {
+            match self.log_in(&mut transport, startup, address, is_encrypted).await {
                 Ok((connection, registration)) => Ok(Some((transport, connection, registration))),
                 Err(Failure::Sql(error)) => transport.refuse(&error).await.map(|()| None),
                 Err(Failure::Io(error)) => Err(error),
@@ -109,6 +98,7 @@ impl Gate {
         &self,
         transport: &mut Transport,
         startup: Startup,
+        address: SocketAddr,
         is_encrypted: bool,
     ) -> Result<(Connection, Registration<'_>), Failure> {
         let mut parameters = startup.parameters;
@@ -146,8 +136,10 @@ impl Gate {
         transport.decoding.authentication_in_progress = false;
 
         let database =
-            parameters.remove("database").filter(|name| !name.is_empty()).unwrap_or(user);
-        let connection = self.engine.connect(&database, &settings_in(parameters)?)?;
+            parameters.remove("database").filter(|name| !name.is_empty()).unwrap_or(user.clone());
+        let (address, options) = (Some(address), &settings_in(parameters)?);
+        let connection =
+            self.engine.log_in(Login { user: &user, database: &database, address, options })?;
         let (process_id, key) = (connection.context().identity.process_id, rand::random());
         self.connections.lock().insert(process_id, (key, connection.context().clone()));
         let registration = Registration(self, process_id);
@@ -183,11 +175,9 @@ impl Gate {
             )
             .into());
         }
-        let secret = ScramSecret::verifier_from_salted_password(
-            self.salt.to_vec(),
-            self.salted_password.clone(),
-            SCRAM_ITERATIONS,
-        );
+        let Verifier { iterations, salt, stored_key, server_key } = self.engine.verifier(user);
+        let secret =
+            ScramSecret::Verifier { iterations: iterations as usize, salt, stored_key, server_key };
         let (challenge, waiting) = scram
             .on_client_first_message_with_secret(&first.data.unwrap_or_default(), secret)
             .map_err(malformed)?;
@@ -196,11 +186,7 @@ impl Gate {
             .into_sasl_response()
             .map_err(malformed)?;
         // An unknown user fails exactly as a wrong password does, so names cannot be probed.
-        let signature = waiting
-            .on_client_final_message(&last.data)
-            .ok()
-            .filter(|_| user == SUPERUSER)
-            .ok_or_else(failed)?;
+        let signature = waiting.on_client_final_message(&last.data).map_err(|_| failed())?;
         transport.send(Authentication::SASLFinal(signature.into()))?;
         Ok(transport.send(Authentication::Ok)?)
     }

@@ -7,14 +7,14 @@
 //! |---|---|
 //! | `login` | From the first byte to a connection to the engine, and cancel requests |
 //! | `client` | The state machine that answers messages |
-//! | `portal` | A bound statement, and the sending of its rows |
+//! | `results` | The sending of a statement's rows |
 //! | `copy` | The data of COPY, in and out |
 //! | `transport` | Buffered messages in and out |
 
 mod client;
 mod copy;
 mod login;
-mod portal;
+mod results;
 mod transport;
 
 pub use login::Gate;

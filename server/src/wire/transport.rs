@@ -47,6 +47,8 @@ pub struct Transport {
     socket: MaybeTls,
     input: BytesMut,
     output: Vec<u8>,
+    /// Of `output`.
+    written: usize,
     scratch: BytesMut,
     pub decoding: DecodeContext,
 }
@@ -55,7 +57,7 @@ impl Transport {
     pub fn new(socket: MaybeTls, input: BytesMut) -> Self {
         let mut decoding = DecodeContext::default();
         decoding.awaiting_frontend_ssl = false;
-        Self { socket, input, output: Vec::new(), scratch: BytesMut::new(), decoding }
+        Self { socket, input, output: Vec::new(), written: 0, scratch: BytesMut::new(), decoding }
     }
 
     /// Gives nothing once the client has gone.
@@ -152,7 +154,14 @@ impl Transport {
 
     /// Waits while the client does not read, which in turn pauses its query.
     pub async fn flush(&mut self) -> io::Result<()> {
-        self.socket.write_all(&self.output).await?;
+        // If this is dropped half-way, the next call goes on where it stopped.
+        while self.written < self.output.len() {
+            match self.socket.write(&self.output[self.written..]).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                count => self.written += count,
+            }
+        }
+        self.written = 0;
         self.output.clear();
         self.output.shrink_to(4 * BUFFER_BYTES);
         self.socket.flush().await
@@ -186,6 +195,7 @@ fn fields(severity: &str, error: &Error) -> Vec<(u8, String)> {
         (b'D', error.detail()),
         (b'H', error.hint()),
         (b'W', error.context()),
+        (b'R', error.routine()),
         (b'P', position.as_deref()),
     ];
     // A zero byte would end the field, and let the rest pass for another.

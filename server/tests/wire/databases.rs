@@ -95,7 +95,6 @@ async fn a_database_is_made_only_as_it_was_asked_for() {
             "25006",
         ),
         ("DROP DATABASE e", "3D000"),
-        ("DROP DATABASE d WITH (FORCE)", "0A000"),
         ("COMMENT ON DATABASE e IS 'x'", "3D000"),
         ("SELECT pg_database_size('e')", "3D000"),
     ] {

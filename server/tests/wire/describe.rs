@@ -15,7 +15,7 @@ fn psql_lists_and_describes_what_exists() {
         (r"\dt", "public|prices|table|firesteel\n"),
         (r"\dt aside.*", "aside|hidden|table|firesteel\n"),
         (r"\dv", "public|cheap|view|firesteel\n"),
-        (r"\dn", "aside|firesteel\npublic|firesteel\nsystem|firesteel\n"),
+        (r"\dn", "aside|firesteel\npublic|pg_database_owner\nsystem|firesteel\n"),
         (r"\d prices", "id|integer||not null|\namount|numeric(9,2)|||1.5\ntags|text[]|||\n"),
         (r"\d cheap", "id|integer|||\n"),
     ] {

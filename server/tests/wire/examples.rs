@@ -1,4 +1,4 @@
-//! The SQL in the pages on caching, hints and Spark runs on the sample tables.
+//! The SQL in the pages on caching, hints, Spark and roles runs on the sample tables.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use crate::server::{Server, rows};
 #[tokio::test]
 async fn the_examples_in_the_docs_run() {
     let server = Server::start(&["--demo"]);
-    for page in ["cache.md", "hints.md", "spark.md"] {
+    for page in ["cache.md", "hints.md", "spark.md", "roles.md"] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(page);
         let (text, client) = (std::fs::read_to_string(path).unwrap(), server.connect().await);
         let examples: Vec<&str> = text.split("```sql\n").skip(1).collect();

@@ -56,6 +56,10 @@ impl Oracle {
         assert!(output.status.success(), "{output:?}");
     }
 
+    pub fn socket(&self) -> PathBuf {
+        self.folder.path().join(".s.PGSQL.5432")
+    }
+
     pub async fn connect(&self) -> Client {
         let mut config = tokio_postgres::Config::new();
         config.host_path(&self.folder).user("oracle").dbname("postgres");

@@ -2,20 +2,28 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
 
+use crate::oracle::Oracle;
 use crate::server::{PASSWORD, Server};
 
-pub struct Raw(TcpStream);
+const PATIENCE: Duration = Duration::from_secs(120);
+
+trait Stream: Read + Write {}
+impl<T: Read + Write> Stream for T {}
+
+pub struct Raw(Box<dyn Stream>);
 
 impl Raw {
     pub fn connect(server: &Server) -> Self {
-        let mut raw = Self(TcpStream::connect(("127.0.0.1", server.port)).unwrap());
-        raw.0.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        let stream = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut raw = Self(Box::new(stream));
         let mut scram = ScramSha256::new(PASSWORD.as_bytes(), ChannelBinding::unsupported());
         raw.write(|out| frontend::startup_message([("user", "firesteel")], out));
         raw.read();
@@ -23,6 +31,17 @@ impl Raw {
         scram.update(&raw.read().1[4..]).unwrap();
         raw.write(|out| frontend::sasl_response(scram.message(), out));
         scram.finish(&raw.read().1[4..]).unwrap();
+        raw.until_ready();
+        raw
+    }
+
+    pub fn connect_to_oracle(oracle: &Oracle) -> Self {
+        let stream = UnixStream::connect(oracle.socket()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut raw = Self(Box::new(stream));
+        raw.write(|out| {
+            frontend::startup_message([("user", "oracle"), ("database", "postgres")], out)
+        });
         raw.until_ready();
         raw
     }
@@ -61,7 +80,7 @@ impl Raw {
         self.send(b'S', &[]).until_ready()
     }
 
-    fn read(&mut self) -> (u8, Vec<u8>) {
+    pub fn read(&mut self) -> (u8, Vec<u8>) {
         let mut header = [0; 5];
         self.0.read_exact(&mut header).unwrap();
         let mut body = vec![0; u32::from_be_bytes(*header.last_chunk().unwrap()) as usize - 4];

@@ -18,6 +18,7 @@ use crate::bind::scope::Scope;
 use crate::bind::{Binder, Typed};
 use crate::error::FromDataFusion;
 use crate::parse::{At, Name, parse_expression};
+use crate::postgres::function::internal;
 
 pub fn is_default(expr: &Ast) -> bool {
     matches!(expr, Ast::Identifier(word)
@@ -83,7 +84,7 @@ impl Binder<'_> {
             (None, Some(counter)) => {
                 let sequence =
                     Typed::constant(ScalarValue::from(counter.sequence), Type::of(Base::RegClass));
-                let next = self.call_named("nextval", vec![sequence])?;
+                let next = self.call(&internal::NEXT_DEFAULT, vec![sequence], Type::INT8);
                 Ok(self.store(next, column)?.expr)
             }
             (None, None) => Ok(Typed::null(column.ty)?.expr),

@@ -18,7 +18,9 @@ use std::sync::Arc;
 
 pub use conflict::{UPDATED_TWICE, paired_columns};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use firesteel_catalog::{Column, ColumnId, Error, Relation, RelationKind, Result, Type, bail};
+use firesteel_catalog::{
+    Column, ColumnId, Error, Privileges, Relation, RelationKind, Result, Type, bail,
+};
 use sqlparser::ast::{SelectItem, TableAlias};
 
 use super::block::Clause;
@@ -39,9 +41,14 @@ pub struct Write {
     pub arbiters: Option<Vec<Vec<ColumnId>>>,
 }
 
-/// The table that `name` stands for, if statements may change its rows.
-pub fn writable_table(resolver: &Resolver, name: &Name) -> Result<Arc<Relation>> {
+/// The table that `name` stands for, if the current role may change its rows as `needed`.
+pub fn writable_table(
+    resolver: &Resolver,
+    name: &Name,
+    needed: Privileges,
+) -> Result<Arc<Relation>> {
     let table = resolver.require_relation(&name.parts).at(name.place)?;
+    resolver.rights().require(table, needed)?;
     match table.kind {
         RelationKind::Table(_) if table.query().is_none() => Ok(table.clone()),
         RelationKind::View(_) => Err(Error::unsupported("changing rows through a view")),
@@ -79,7 +86,7 @@ struct Outputs {
 
 impl Binder<'_> {
     pub fn bind_modify(&mut self, statement: &Modify) -> Result<(Write, BoundPlan)> {
-        let table = writable_table(&self.resolver, &statement.table)?;
+        let table = writable_table(&self.resolver, &statement.table, statement.privileges())?;
         statement.with.iter().try_for_each(|with| self.with(with))?;
         self.in_block(Scope::default(), |this| match &statement.action {
             Action::Insert(insert) => this.insert(table, insert),

@@ -40,8 +40,14 @@ pub fn alterable(relation: &Relation) -> Result<Draft> {
 impl Connection {
     pub(super) async fn alter(&mut self, alter: &Alter) -> Result<()> {
         let Alter { kind, name, if_exists, actions } = alter;
-        if let (ObjectKind::Schema, [Alteration::Rename(new)]) = (kind, &actions[..]) {
-            return self.rename_schema(name.last(), new).await;
+        match (kind, &actions[..]) {
+            (ObjectKind::Schema, [Alteration::Rename(new)]) => {
+                return self.rename_schema(name.last(), new).await;
+            }
+            (ObjectKind::Schema, [Alteration::Owner(role)]) => {
+                return self.hand_over_schema(name.last(), self.assumable_role(role)?).await;
+            }
+            _ => {}
         }
         let Some((relation, is_index)) =
             self.lock_object(&kind.tag("ALTER"), name, "relation", *if_exists).await?
@@ -53,6 +59,7 @@ impl Connection {
                 return self.rename_index(&relation, name.last(), new);
             }
             _ if is_index => return Err(wrong_kind(name.last(), *kind)),
+            (ObjectKind::Table, [Alteration::Owner(_)]) => {}
             (ObjectKind::Table, _) => require_lasting(&relation)?,
             _ => require_kind(&relation, *kind)?,
         }
@@ -66,6 +73,9 @@ impl Connection {
         let relation = self.current(oid)?;
         match action {
             Alteration::Rename(name) => self.move_relation(&relation, relation.schema, name).await,
+            Alteration::Owner(role) => {
+                self.hand_over_relation(&relation, self.assumable_role(role)?).await
+            }
             Alteration::SetSchema(schema) => self.set_schema(&relation, schema).await,
             Alteration::RenameColumn { from, to } => self.rename_column(&relation, from, to),
             Alteration::RenameConstraint { from, to } => {

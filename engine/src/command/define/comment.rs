@@ -15,7 +15,7 @@ impl Connection {
         text: Option<String>,
     ) -> Result<()> {
         if kind == ObjectKind::Schema {
-            let mut schema = self.changeable_schema("COMMENT", name.last())?;
+            let mut schema = self.owned_schema("COMMENT", name.last()).await?;
             schema.comment = text;
             return self.apply(Change::ReplaceSchema(schema));
         }

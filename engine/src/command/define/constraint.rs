@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use firesteel_catalog::{
-    Base, Column, ColumnId, Constraint, Definition, Error, ForeignKey, Result, Rule, SqlState,
-    Type, bail, error,
+    Base, Column, ColumnId, Constraint, Definition, Error, ForeignKey, Privileges, Result, Rule,
+    SqlState, Type, bail, error,
 };
 use itertools::Itertools;
 
 use super::draft::{Draft, ids};
-use super::naming::{default_name, table_in};
+use super::naming::{Need, default_name, table_in};
 use crate::connection::Connection;
 use crate::parse::{DeclaredConstraint, DeclaredReference, DeclaredRule, map_columns};
 use crate::write::KeyIndex;
@@ -228,7 +228,9 @@ impl Connection {
         reference: &DeclaredReference,
         is_enforced: bool,
     ) -> Result<ForeignKey> {
-        let table = self.lock_named("ALTER TABLE", &reference.table).await?;
+        let table = self
+            .lock_named_as(Need::Privilege(Privileges::REFERENCES), "ALTER TABLE", &reference.table)
+            .await?;
         if table.table().is_none() || table.query().is_some() {
             bail!(WRONG_OBJECT_TYPE, "referenced relation \"{}\" is not a table", table.name);
         }

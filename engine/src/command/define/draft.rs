@@ -71,7 +71,8 @@ impl Draft {
         if self.columns.is_empty() {
             return Err(Error::unsupported("a table with no columns"));
         }
-        let is_pseudo = |column: &&Column| matches!(column.ty.base, Base::Record | Base::Unknown);
+        let is_pseudo =
+            |column: &&Column| matches!(column.ty.base, Base::Record | Base::Unknown | Base::Void);
         if let Some(Column { name, ty, .. }) = self.columns.iter().find(is_pseudo) {
             bail!(INVALID_TABLE_DEFINITION, "column \"{name}\" has pseudo-type {}", ty.sql_name());
         }
@@ -107,11 +108,12 @@ pub fn ids(columns: &[&Column]) -> Vec<ColumnId> {
 impl Connection {
     /// A table that has no columns yet, and is not in the catalog.
     pub(super) fn new_draft(&self, schema: Oid, name: &str) -> Draft {
-        let (oid, mut definition) = (self.engine.catalog.new_oid(), Definition::default());
+        let head = self.new_relation(schema, name, Vec::new(), RelationKind::System);
+        let (oid, mut definition) = (head.oid, Definition::default());
         let parent = self.context.catalog().schema(schema).map(|own| folder_name(&own.name));
         definition.folder = format!("{}/{}_{oid}", parent.unwrap_or_default(), folder_name(name));
         definition.layout.oid = self.engine.catalog.new_oid();
-        let head = Relation::new(oid, schema, name, Vec::new(), RelationKind::System);
+
         Draft { head, columns: Vec::new(), definition }
     }
 

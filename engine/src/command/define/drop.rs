@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use firesteel_catalog::{Change, Oid, Relation, Result, Snapshot, SqlState, bail, error};
+use firesteel_catalog::{Change, Oid, Relation, Result, Schema, Snapshot, SqlState, bail, error};
 use itertools::Itertools;
 
 use super::dependents::{Referrer, defaults_using, describe, foreign_keys_to};
 use super::draft::Draft;
-use super::naming::{require_kind, wrong_kind};
+use super::naming::{Need, require_kind, wrong_kind};
 use super::sequence::{NO_DEFAULT, full_name, is_identity, owned_sequences, owner};
 use crate::connection::{Connection, Lock};
 use crate::parse::{Name, ObjectKind};
@@ -39,11 +39,12 @@ impl Connection {
         cascade: bool,
     ) -> Result<()> {
         if kind == ObjectKind::Schema {
-            return self.drop_schemas(names, if_exists, cascade).await;
+            return self.drop_schemas(self.schemas_to_drop(names, if_exists)?, cascade).await;
         }
         let (action, mut relations) = (kind.tag("DROP"), Vec::new());
         for name in names.iter().unique_by(|name| &name.parts).collect_vec() {
-            match self.lock_object(&action, name, kind.noun(), if_exists).await? {
+            match self.lock_object_as(Need::Disposal, &action, name, kind.noun(), if_exists).await?
+            {
                 None => {}
                 Some((table, true)) if kind == ObjectKind::Index => {
                     self.drop_index(&table, name.last(), cascade).await?;
@@ -59,7 +60,7 @@ impl Connection {
         self.drop_relations(relations, &subject, cascade).await
     }
 
-    async fn drop_schemas(&mut self, names: &[Name], if_exists: bool, cascade: bool) -> Result<()> {
+    fn schemas_to_drop(&self, names: &[Name], if_exists: bool) -> Result<Vec<Schema>> {
         let mut schemas = Vec::new();
         for name in names {
             let found = self.changeable_schema("DROP SCHEMA", name.last());
@@ -67,6 +68,14 @@ impl Connection {
                 found.as_ref().is_err_and(|own| own.state() == SqlState::UNDEFINED_SCHEMA);
             schemas.extend(self.unless_skipped(found, if_exists && is_absent)?);
         }
+        let rights = self.context.rights();
+        schemas
+            .iter()
+            .try_for_each(|own| rights.require_owner(&own.access, "schema", &own.name))?;
+        Ok(schemas)
+    }
+
+    pub(super) async fn drop_schemas(&mut self, schemas: Vec<Schema>, cascade: bool) -> Result<()> {
         let (catalog, subject) = (
             self.context.catalog(),
             format!("schema {}", schemas.iter().map(|own| &own.name).join(", ")),

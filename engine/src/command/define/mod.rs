@@ -9,6 +9,7 @@
 //! | `draft`, `constraint` | A table's definition while it is being changed |
 //! | `alter`, `column`, `rename` | ALTER |
 //! | `drop`, `truncate`, `comment` | The statements of those names |
+//! | `grant`, `ownership` | Privileges and owners |
 //! | `naming`, `dependents` | Finding and choosing names; what a change would break |
 
 mod alter;
@@ -18,9 +19,11 @@ mod constraint;
 mod dependents;
 mod draft;
 mod drop;
+mod grant;
 mod index;
 mod layout;
 mod naming;
+mod ownership;
 mod rename;
 mod schema;
 mod sequence;
@@ -43,9 +46,9 @@ impl Connection {
         parameters: &[Parameter],
     ) -> Result<Outcome> {
         let tag = match define {
-            Define::Schema { name, if_not_exists } => {
-                self.create_schema(name, *if_not_exists).map(|()| "CREATE SCHEMA".to_owned())
-            }
+            Define::Schema { name, owner, if_not_exists } => self
+                .create_schema(name.as_deref(), owner, *if_not_exists)
+                .map(|()| "CREATE SCHEMA".to_owned()),
             Define::Table(table) => Box::pin(self.create_table(statement, table, parameters)).await,
             Define::View(view) => {
                 self.create_view(statement, view).await.map(|_| "CREATE VIEW".to_owned())

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use firesteel_catalog::{
-    Definition, Error, Oid, Relation, RelationKind, Result, Schema, Snapshot, SqlState, bail, error,
+    Definition, Error, Oid, Privileges, Relation, RelationKind, Result, Schema, Snapshot, SqlState,
+    bail, error,
 };
 
 use crate::connection::{Connection, Lock};
@@ -79,11 +80,7 @@ pub fn require_changeable(resolver: &Resolver, schema: Oid, name: &str) -> Resul
 /// The relation of this name, or the table that has the index of this name. Gives whether it was
 /// an index too.
 pub fn find(resolver: &Resolver, name: &Name) -> Result<Option<(Arc<Relation>, bool)>> {
-    let (schema, last) = resolver.split(&name.parts)?;
-    let schemas = schema.map_or_else(
-        || resolver.search_path(true),
-        |own| resolver.schema(own).into_iter().collect(),
-    );
+    let (schemas, last) = resolver.places(&name.parts)?;
     let found = schemas.iter().find_map(|schema| {
         let index = || resolver.catalog.table_with_index(schema.oid, last);
         let relation = resolver.catalog.relation_named(schema.oid, last);
@@ -95,10 +92,41 @@ pub fn find(resolver: &Resolver, name: &Name) -> Result<Option<(Arc<Relation>, b
     Ok(found)
 }
 
+/// What a statement asks of the current role, for a relation that it names.
+#[derive(Clone, Copy)]
+pub enum Need {
+    Ownership,
+    /// Ownership of it, or of its schema.
+    Disposal,
+    Privilege(Privileges),
+}
+
+impl Need {
+    fn check(self, resolver: &Resolver, relation: &Relation) -> Result<()> {
+        let (rights, schema) = (resolver.rights(), resolver.catalog.schema(relation.schema));
+        match self {
+            Self::Privilege(needed) => rights.require(relation, needed),
+            Self::Disposal if schema.is_some_and(|own| rights.holds(own.access.owner)) => Ok(()),
+            _ => rights.require_ownership(relation),
+        }
+    }
+}
+
 impl Connection {
-    /// Locks what [`find`] gives. `noun` is what to call it if it is missing.
+    /// Locks what [`find`] gives, which the current role must own. `noun` is what to call it if it is missing.
     pub(super) async fn lock_object(
         &mut self,
+        action: &str,
+        name: &Name,
+        noun: &str,
+        if_exists: bool,
+    ) -> Result<Option<(Arc<Relation>, bool)>> {
+        self.lock_object_as(Need::Ownership, action, name, noun, if_exists).await
+    }
+
+    pub(super) async fn lock_object_as(
+        &mut self,
+        need: Need,
         action: &str,
         name: &Name,
         noun: &str,
@@ -116,7 +144,8 @@ impl Connection {
             Err(Error::new(state, format!("{noun} \"{}\" does not exist", name.last())))
         };
         let relation = |resolver: &Resolver| {
-            find(resolver, name)?.map_or_else(|| missing(resolver), |(relation, _)| Ok(relation))
+            let Some((relation, _)) = find(resolver, name)? else { return missing(resolver) };
+            need.check(resolver, &relation).map(|()| relation)
         };
         let absences =
             [SqlState::UNDEFINED_TABLE, SqlState::UNDEFINED_OBJECT, SqlState::UNDEFINED_SCHEMA];
@@ -126,9 +155,18 @@ impl Connection {
         Ok(found.map(|relation| (relation.clone(), relation.name != name.last())))
     }
 
-    /// Locks a relation that must exist.
+    /// Locks a relation that must exist, and that the current role must own.
     pub(super) async fn lock_named(&mut self, action: &str, name: &Name) -> Result<Arc<Relation>> {
-        match self.lock_object(action, name, "relation", false).await? {
+        self.lock_named_as(Need::Ownership, action, name).await
+    }
+
+    pub(super) async fn lock_named_as(
+        &mut self,
+        need: Need,
+        action: &str,
+        name: &Name,
+    ) -> Result<Arc<Relation>> {
+        match self.lock_object_as(need, action, name, "relation", false).await? {
             Some((relation, false)) => Ok(relation),
             _ => bail!(WRONG_OBJECT_TYPE, "\"{}\" is an index", name.last()),
         }
@@ -141,7 +179,11 @@ impl Connection {
     }
 
     /// With IF EXISTS or IF NOT EXISTS, a failed look-up is only a notice.
-    pub(super) fn unless_skipped<T>(&self, found: Result<T>, may_skip: bool) -> Result<Option<T>> {
+    pub(in crate::command) fn unless_skipped<T>(
+        &self,
+        found: Result<T>,
+        may_skip: bool,
+    ) -> Result<Option<T>> {
         match found {
             Err(error) if may_skip => {
                 self.context.notice(format!("{}, skipping", error.message()));

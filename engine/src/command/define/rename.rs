@@ -1,6 +1,6 @@
 //! Gives things new names and schemas, and keeps the SQL that names them up to date.
 
-use firesteel_catalog::{Change, Oid, Relation, RelationKind, Result, Rule, bail};
+use firesteel_catalog::{Change, Oid, Privileges, Relation, RelationKind, Result, Rule, bail};
 use itertools::Itertools;
 
 use super::alter::alterable;
@@ -40,7 +40,10 @@ impl Connection {
     }
 
     pub(super) async fn rename_schema(&mut self, name: &str, new: &str) -> Result<()> {
-        let mut schema = self.changeable_schema("ALTER SCHEMA", name)?;
+        let mut schema = self.owned_schema("ALTER SCHEMA", name).await?;
+        self.context
+            .rights()
+            .require_on_database(&self.context.identity.database, Privileges::CREATE)?;
         require_unreserved(&schema.name)?;
         require_unreserved(new)?;
         if self.context.catalog().schema_named(new).is_some() {
@@ -74,7 +77,9 @@ impl Connection {
         if owner(&catalog, relation.oid).is_some() {
             bail!(FEATURE_NOT_SUPPORTED, "cannot move an owned sequence into another schema");
         }
-        let schema = self.changeable_schema("ALTER TABLE", name)?.oid;
+        let schema = self.changeable_schema("ALTER TABLE", name)?;
+        Resolver::new(&self.context).require_on_schema(&schema, Privileges::CREATE)?;
+        let schema = schema.oid;
         if schema == relation.schema {
             return Ok(());
         }

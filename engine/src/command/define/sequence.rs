@@ -127,17 +127,25 @@ impl Connection {
         if !self.is_new(schema, name.last(), if_not_exists)? {
             return Ok(());
         }
-        let oid = self.add_sequence(schema, name.last(), options)?;
+        let oid = self.add_sequence(schema, name.last(), self.context.settings().role, options)?;
         self.set_owner(oid, options).await
     }
 
-    fn add_sequence(&mut self, schema: Oid, name: &str, options: &SequenceOptions) -> Result<Oid> {
+    fn add_sequence(
+        &mut self,
+        schema: Oid,
+        name: &str,
+        owner: Oid,
+        options: &SequenceOptions,
+    ) -> Result<Oid> {
         let oid = self.engine.catalog.new_oid();
         let columns =
             [("last_value", Type::INT8), ("log_cnt", Type::INT8), ("is_called", Type::BOOL)]
                 .map(|(name, ty)| Column { nullable: false, ..Column::new(name, ty) });
         let kind = RelationKind::Sequence(configured(None, options, oid)?);
-        self.apply(Change::CreateRelation(Relation::new(oid, schema, name, columns, kind)))?;
+        let mut sequence = Relation::new(oid, schema, name, columns, kind);
+        sequence.access = self.new_access(owner, sequence.class(), Some(schema));
+        self.apply(Change::CreateRelation(sequence))?;
         Ok(oid)
     }
 
@@ -166,7 +174,7 @@ impl Connection {
             }),
         };
         let options = SequenceOptions { ty: Some(column.ty), ..options.clone() };
-        let sequence = self.add_sequence(table.schema, &name, &options)?;
+        let sequence = self.add_sequence(table.schema, &name, table.access.owner, &options)?;
         column.counter = Some(Counter { sequence, kind: *kind });
         Ok(())
     }
@@ -206,6 +214,9 @@ impl Connection {
         table
             .table()
             .ok_or_else(|| Error::unsupported("a sequence owned by a table over files"))?;
+        if table.access.owner != self.current(sequence)?.access.owner {
+            bail!(OBJECT_NOT_IN_STATE, "sequence must have same owner as table it is linked to");
+        }
         if table.schema != self.current(sequence)?.schema {
             bail!(OBJECT_NOT_IN_STATE, "sequence must be in same schema as table it is linked to");
         }

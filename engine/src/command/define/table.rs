@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use firesteel_catalog::{
-    Change, Column, Definition, FileSource, Index, Oid, Relation, RelationKind, Result, Rule, View,
-    bail,
+    Change, Column, Definition, FileSource, Index, Oid, Privileges, Relation, RelationKind, Result,
+    Rule, View, bail,
 };
 
 use super::dependents::{describe, foreign_keys_to, refusal};
@@ -62,6 +62,7 @@ impl Connection {
                 self.queried_parts(statement, column_names, *with_data, parameters).await?
             }
             TableContents::Files { columns, format, location, options } => {
+                self.context.rights().require_server_files()?;
                 let source = FileSource {
                     location: storage::locate(location)?,
                     format: storage::format_named(format)?,
@@ -132,6 +133,7 @@ impl Connection {
         let resolver = Resolver::new(&self.context);
         let (source, catalog) =
             (resolver.require_relation(&name.parts).at(name.place)?, &resolver.catalog);
+        resolver.rights().require(source, Privileges::SELECT)?;
         if source.sequence().is_some() {
             bail!(WRONG_OBJECT_TYPE, "relation \"{}\" is invalid in LIKE clause", source.name);
         }
@@ -221,7 +223,8 @@ impl Connection {
         if let Some(old) = &old {
             let Definition { folder, columns_made, .. } = &*old.as_table()?.definition;
             (draft.head.oid, draft.definition.folder) = (old.oid, folder.clone());
-            draft.definition.columns_made = *columns_made;
+            (draft.definition.columns_made, draft.head.access) =
+                (*columns_made, old.access.clone());
         }
         if table.drops_at_commit {
             self.drop_at_commit(draft.head.oid)?;
@@ -266,12 +269,18 @@ impl Connection {
         files.notices().for_each(|notice| self.context.notice(notice));
         check_columns(&files.columns)?;
         let old = self.kept_if(old, |old| old.table().is_none()).await?;
-        let oid = old.as_ref().map_or_else(|| self.engine.catalog.new_oid(), |old| old.oid);
-        if table.drops_at_commit {
-            self.drop_at_commit(oid)?;
+        let mut relation = self.new_relation(
+            schema,
+            table.name.last(),
+            files.columns,
+            RelationKind::Files(source),
+        );
+        if let Some(old) = &old {
+            (relation.oid, relation.access) = (old.oid, old.access.clone());
         }
-        let kind = RelationKind::Files(source);
-        let mut relation = Relation::new(oid, schema, table.name.last(), files.columns, kind);
+        if table.drops_at_commit {
+            self.drop_at_commit(relation.oid)?;
+        }
         relation.comment = table.comment.clone();
         let Some(old) = old else { return self.apply(Change::CreateRelation(relation)) };
         self.apply(Change::ReplaceRelation(relation))?;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use firesteel_catalog::{Error, Relation, Result};
+use firesteel_catalog::{Error, Privileges, Relation, Result};
 use itertools::Itertools;
 
 use super::dependents::foreign_keys_to;
-use super::naming::require_kind;
+use super::naming::{Need, require_kind};
 use super::sequence::owned_sequences;
 use crate::connection::{Connection, Lock};
 use crate::parse::{Name, ObjectKind, SequenceOptions};
@@ -20,7 +20,9 @@ impl Connection {
     ) -> Result<()> {
         let mut tables = Vec::new();
         for name in names {
-            let table = self.lock_named("TRUNCATE TABLE", name).await?;
+            let table = self
+                .lock_named_as(Need::Privilege(Privileges::TRUNCATE), "TRUNCATE TABLE", name)
+                .await?;
             require_kind(&table, ObjectKind::Table)?;
             table
                 .table()
@@ -28,9 +30,12 @@ impl Connection {
             tables.push(table);
         }
         while cascade && let Some(child) = self.other_referrer(&tables) {
+            self.context.rights().require(&child, Privileges::TRUNCATE)?;
             self.context.notice(format!("truncate cascades to table \"{}\"", child.name));
             tables.push(self.lock_relation(child.oid, Lock::Exclusive).await?);
         }
+        let rights = self.context.rights();
+        tables.iter().filter(|_| restarts).try_for_each(|own| rights.require_ownership(own))?;
         self.clear(&tables)?;
         let restart = SequenceOptions { restart: Some(None), ..SequenceOptions::default() };
         let sequences = tables.iter().filter(|_| restarts).flat_map(|table| owned_sequences(table));

@@ -11,6 +11,7 @@ use super::naming::require_kind;
 use crate::bind::Binder;
 use crate::connection::Connection;
 use crate::parse::{CreateView, Name, ObjectKind, Statement};
+use crate::postgres::settings::Scope;
 use crate::write::Shape;
 
 impl Connection {
@@ -58,9 +59,9 @@ impl Connection {
             if view.or_replace { self.lock_existing(schema, &view.name).await? } else { None };
         let Some(old) = old else {
             self.context.catalog().require_free(schema, name)?;
-            let (oid, kind) = (self.engine.catalog.new_oid(), RelationKind::View(query));
-            self.apply(Change::CreateRelation(Relation::new(oid, schema, name, columns, kind)))?;
-            return self.current(oid);
+            let new = self.new_relation(schema, name, columns, RelationKind::View(query));
+            let oid = new.oid;
+            return self.apply(Change::CreateRelation(new)).and_then(|()| self.current(oid));
         };
         require_kind(&old, ObjectKind::View)?;
         columns
@@ -150,8 +151,17 @@ impl Connection {
         Ok(())
     }
 
-    /// Stores the rows of an empty materialized view's query.
+    /// Stores the rows of an empty materialized view's query. It runs as the view's owner, who must
+    /// gain nothing when a superuser refreshes it.
     async fn populate(&mut self, view: Arc<Relation>) -> Result<u64> {
+        let settings = self.context.settings_state();
+        self.context.act_as(view.access.owner, None, Scope::Transaction)?;
+        let count = self.store_query(view).await;
+        self.context.restore_settings(settings);
+        count
+    }
+
+    async fn store_query(&mut self, view: Arc<Relation>) -> Result<u64> {
         let own = view.clone();
         let bind = move |binder: &mut Binder| Ok(((), binder.bind_definition(&own)?));
         let ((), rows) = self.run_plan(false, true, &[], bind).await?;

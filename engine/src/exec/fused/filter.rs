@@ -60,7 +60,8 @@ impl Filter {
         let misses = |(column, set): &(usize, Arc<KeySet>)| {
             chunk.columns[*column].packed().is_some_and(|own| !set.overlaps(own.min, own.max))
         };
-        if self.key_sets.iter().any(misses) {
+        let is_absent = |&own: &FormulaId| seeks_absent_integer(&evaluator.formulas, own, chunk);
+        if self.key_sets.iter().any(misses) || self.conjuncts.iter().any(is_absent) {
             return None;
         }
         let mut tests = Tests::default();
@@ -124,7 +125,7 @@ impl Filter {
     ) -> Result<Rows<'_>> {
         let padded = chunk.rows.next_multiple_of(8);
         if self.selected.len() < padded {
-            (self.selected, self.scratch) = (vec![0; padded], vec![0; padded]);
+            self.selected = vec![0; padded];
         }
         let mut count =
             (!tests.ranges.is_empty()).then(|| self.select_ranges(&tests.ranges, chunk));
@@ -216,6 +217,7 @@ impl Filter {
         chunk: &Chunk,
         mut keep: impl FnMut(Rows, &mut [u16]) -> Result<usize>,
     ) -> Result<usize> {
+        self.scratch.resize(self.selected.len(), 0);
         let mut kept = 0;
         for rows in count
             .map_or(Rows::all(chunk.rows), |count| Rows::of(&self.selected[..count]))
@@ -225,6 +227,19 @@ impl Filter {
         }
         std::mem::swap(&mut self.selected, &mut self.scratch);
         Ok(kept)
+    }
+}
+
+/// A look-up skips most chunks, and this takes a fraction of the time of specialising it.
+fn seeks_absent_integer(formulas: &Formulas, test: FormulaId, chunk: &Chunk) -> bool {
+    if let Shape::Compare(Operator::Eq, left, right) = formulas[test].shape
+        && let (Shape::Column(column), Shape::Constant(sought)) =
+            (&formulas[left].shape, &formulas[right].shape)
+        && let Values::Integers(packed) = &chunk.columns[*column].values
+    {
+        from_scalar(sought).is_some_and(|sought| !(packed.min..=packed.max).contains(&sought))
+    } else {
+        false
     }
 }
 

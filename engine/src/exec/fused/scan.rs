@@ -19,7 +19,7 @@ use super::filter::Filter;
 use super::formula::{FormulaId, Formulas};
 use super::source::{Cursor, Share, Source};
 use super::top::Top;
-use crate::encoding::Rows;
+use crate::encoding::{Chunk, EncodedTable, Rows};
 use crate::error::FromDataFusion;
 use crate::exec::file_scan::FileScanExec;
 use crate::exec::key_filter::KeyFilters;
@@ -76,8 +76,10 @@ impl FusedScanExec {
     /// that would evaluate something volatile more than once.
     pub fn inline(&self, expr: &PhysicalExprRef) -> Option<PhysicalExprRef> {
         let substitute = |part: PhysicalExprRef| {
-            let output =
-                part.downcast_ref::<Column>().map(|column| self.outputs[column.index()].0.clone());
+            // A column past the last is a parameter, and stays.
+            let output = part
+                .downcast_ref::<Column>()
+                .and_then(|column| Some(self.outputs.get(column.index())?.0.clone()));
             Ok(output.map_or(Transformed::no(part), Transformed::yes))
         };
         let mut nodes = 0;
@@ -189,11 +191,47 @@ impl FusedScanExec {
             .is_none()
     }
 
-    /// Reads everything on the caller's thread.
-    pub fn collect(&self) -> Result<Vec<RecordBatch>> {
-        let (schema, unseen) = (Arc::new(self.schema(&[])?), ExecutionPlanMetricsSet::new());
-        let mut read = self.reader(Share::Next(Arc::default()), schema, (&unseen, 0))?;
-        std::iter::from_fn(|| read().transpose()).flatten_ok().collect()
+    /// Reads everything on the caller's thread, unless that is more than `most` chunks.
+    pub fn collect(&self, most: usize) -> Result<Option<Vec<RecordBatch>>> {
+        let Source::Held(table) = &self.source else { return Ok(None) };
+        let (mut formulas, conjuncts) = self.formulas()?;
+        let outputs = formulas.add_all(self.outputs.iter().map(|(expr, _)| expr))?;
+        let (mut evaluator, mut filter) =
+            (Evaluator::new(Arc::new(formulas)), Filter::new(conjuncts, Vec::new()));
+        let chunks = table
+            .chunks()
+            .filter_map(|chunk| Some((chunk, filter.specialize(&mut evaluator, chunk)?)));
+        let chunks = chunks.take(most + 1).collect_vec();
+        if chunks.len() > most {
+            return Ok(None);
+        }
+        let (schema, mut batches) = (Arc::new(self.schema(&[])?), Vec::new());
+        for (chunk, tests) in chunks {
+            let selected = filter.select(&tests, &mut evaluator, chunk)?;
+            batches.extend(decode(&mut evaluator, &outputs, &schema, chunk, selected)?);
+        }
+        Ok(Some(batches))
+    }
+
+    /// The same scan of `table`, with each of its expressions rewritten.
+    pub fn over(
+        &self,
+        table: EncodedTable,
+        rewrite: impl Fn(&PhysicalExprRef) -> Option<PhysicalExprRef>,
+    ) -> Option<Self> {
+        let outputs = self.outputs.iter().map(|(expr, name)| Some((rewrite(expr)?, name.clone())));
+        Some(Self {
+            name: self.name.clone(),
+            source: Source::Held(table),
+            layout: self.layout.clone(),
+            scanned: self.scanned.clone(),
+            key_filters: self.key_filters.clone(),
+            outputs: outputs.collect::<Option<_>>()?,
+            conjuncts: self.conjuncts.iter().map(&rewrite).collect::<Option<_>>()?,
+            top: None,
+            shares_work: Arc::default(),
+            next_part: Arc::default(),
+        })
     }
 
     /// Gives the batches of one chunk at each call.
@@ -209,16 +247,7 @@ impl FusedScanExec {
         let mut evaluator = Evaluator::new(Arc::new(formulas));
         Ok(move || {
             let Some((chunk, selected)) = cursor.next(&mut evaluator)? else { return Ok(None) };
-            let decode = |rows: Rows| {
-                evaluator.start_vector(rows);
-                let columns = outputs
-                    .iter()
-                    .map(|&output| evaluator.arrow(output, chunk, rows))
-                    .try_collect()?;
-                let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-                Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
-            };
-            selected.pieces(BATCH_ROWS).map(decode).collect::<Result<_>>().map(Some)
+            decode(&mut evaluator, &outputs, &schema, chunk, selected).map(Some)
         })
     }
 
@@ -233,6 +262,23 @@ impl FusedScanExec {
             write!(f, ", filter={}", self.conjuncts.iter().join(" AND "))
         }
     }
+}
+
+fn decode(
+    evaluator: &mut Evaluator,
+    outputs: &[FormulaId],
+    schema: &SchemaRef,
+    chunk: &Chunk,
+    selected: Rows,
+) -> Result<Vec<RecordBatch>> {
+    let batch = |rows: Rows| {
+        evaluator.start_vector(rows);
+        let columns =
+            outputs.iter().map(|&output| evaluator.arrow(output, chunk, rows)).try_collect()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+    };
+    selected.pieces(BATCH_ROWS).map(batch).collect()
 }
 
 impl Operator for FusedScanExec {

@@ -39,7 +39,7 @@ use super::observe::Observer;
 use super::operator::Operator;
 use super::round::RoundExec;
 use super::shared::SharedExec;
-use super::{Executor, Plan};
+use super::{Executor, KeptPlan, Plan};
 use crate::encoding::Spread;
 use crate::error::FromDataFusion;
 use crate::optimize::{Demand, demands, inline_single_uses, optimize};
@@ -107,14 +107,21 @@ struct Planner<'a> {
     observers: Vec<Arc<Observer>>,
 }
 
-pub fn plan(logical: LogicalPlan, executor: &Executor) -> Result<(Plan, Vec<HintOutcome>)> {
+pub fn plan(
+    logical: LogicalPlan,
+    executor: &Executor,
+    kept: Option<&KeptPlan>,
+) -> Result<(Plan, Vec<HintOutcome>)> {
     let mut planner = Planner::new(executor);
     let hints = hints::hints_in(&logical);
-    let mut logical = inline_single_uses(logical)?;
-    if planner.settings.fast_paths {
-        logical = planner.share_repeats(logical)?;
-    }
-    let logical = optimize(logical)?;
+    let rewrite = |bound| {
+        let plan = inline_single_uses(bound)?;
+        optimize(if planner.settings.fast_paths { planner.share_repeats(plan)? } else { plan })
+    };
+    let logical = match kept {
+        Some(kept) => kept.or_else(logical, &planner.settings, rewrite)?,
+        None => rewrite(logical)?,
+    };
     walk_with_shared(&logical, &mut |node| {
         planner.has_joins |= matches!(node, LogicalPlan::Join(_))
     });
@@ -225,6 +232,7 @@ impl<'a> Planner<'a> {
         match &node.marker {
             Marker::Join(hint) => self.join_hint(hint, &node.input),
             Marker::Partition(hint) => self.partition(hint, &node.input),
+            Marker::Barrier => self.node(&node.input),
             Marker::Observe(hint) => self.observe(hint, &node.input),
             Marker::PartitionId(column) => {
                 let input = self.node(&node.input)?;

@@ -8,9 +8,9 @@ use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use super::Planner;
-use crate::cache::matching::each_table;
 use crate::cache::{Signature, constants_in};
 use crate::error::{FromDataFusion, IntoDataFusion};
+use crate::exec::kept_plan::splits_in;
 use crate::optimize::inline_single_uses;
 use crate::plan::inspect::{may_fail, walk_plan};
 use crate::plan::{Marker, build};
@@ -89,12 +89,7 @@ impl Planner<'_> {
     fn identity(&self, plan: &LogicalPlan) -> Option<u64> {
         let signature = Signature::of(Some(plan).filter(|plan| !may_fail(plan))?)?;
         // A signature is the same for every version of a table.
-        let mut splits = Vec::new();
-        each_table(plan, &mut |table| {
-            let partitions = table.partitions(&self.settings, 1, None);
-            splits.extend(partitions.iter().flatten().map(|split| split.identity()));
-        });
-        Some(fingerprint((signature.fingerprint(), splits)))
+        Some(fingerprint((signature.fingerprint(), splits_in(plan, &self.settings))))
     }
 
     fn is_worth_keeping(&self, plan: &LogicalPlan) -> bool {

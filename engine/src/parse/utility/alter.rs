@@ -16,6 +16,9 @@ impl Grammar<'_, '_> {
         let is_relation = !matches!(kind, ObjectKind::Schema | ObjectKind::Index);
         let actions = if self.accept("rename to") {
             vec![Alteration::Rename(self.new_name(&name.parts)?)]
+        } else if !matches!(kind, ObjectKind::Table | ObjectKind::Index) && self.accept("owner to")
+        {
+            vec![Alteration::Owner(self.role_name()?)]
         } else if is_relation && self.accept("set schema") {
             vec![Alteration::SetSchema(self.identifier()?)]
         } else if is_relation && kind != ObjectKind::Sequence && self.accept("rename") {
@@ -29,7 +32,7 @@ impl Grammar<'_, '_> {
         } else if kind == ObjectKind::Table {
             self.list(Self::alteration)?
         } else if kind == ObjectKind::Sequence && !self.is_at_end() {
-            self.refuse("owner set", "in ALTER SEQUENCE")?;
+            self.refuse("set", "in ALTER SEQUENCE")?;
             vec![Alteration::Sequence(self.sequence_options(false)?)]
         } else {
             return self.unsupported_action(&kind.tag("ALTER"));
@@ -69,6 +72,8 @@ impl Grammar<'_, '_> {
             }
             let if_not_exists = self.accept("if not exists");
             Ok(Alteration::AddColumn { column: Box::new(self.column()?), if_not_exists })
+        } else if self.accept("owner to") {
+            self.role_name().map(Alteration::Owner)
         } else if self.accept("drop") {
             let is_constraint = !self.accept("column") && self.accept("constraint");
             let (if_exists, name, cascade) =

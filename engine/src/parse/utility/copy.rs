@@ -74,7 +74,14 @@ impl Grammar<'_, '_> {
             return self.expected("a query");
         }
         let (command, longest_chain) = (self.command()?, self.longest_chain);
-        Ok(Statement(Arc::new(Parsed { command, sql: self.sql.into(), longest_chain })))
+        let sql: Arc<str> = self.sql.into();
+        Ok(Statement(Arc::new(Parsed {
+            is_one_of_several: false,
+            command,
+            shown: Arc::clone(&sql),
+            sql,
+            longest_chain,
+        })))
     }
 
     /// Either word serves for either direction, as in PostgreSQL.

@@ -4,14 +4,13 @@ use firesteel_catalog::{Error, Result, bail};
 use sqlparser::tokenizer::Token;
 
 use super::Grammar;
-use crate::engine::SUPERUSER;
-use crate::parse::{Command, DatabaseAction, Syntax};
+
+use crate::parse::{Command, DatabaseAction, RoleName};
 
 const C_LOCALES: &[&str] = &["c", "posix", "c.utf8"];
 
 /// The options of CREATE DATABASE, with the values that hold for every database here.
 const OPTIONS: &[(&str, &[&str])] = &[
-    ("owner", &[SUPERUSER]),
     ("template", &["template0", "template1"]),
     ("encoding", &["utf8", "unicode", "6"]),
     ("locale", C_LOCALES),
@@ -34,22 +33,25 @@ impl Grammar<'_, '_> {
             }
             let name = self.identifier()?;
             self.accept("with");
+            let mut owner = RoleName::Current;
             while !self.is_at_end() {
-                self.database_option()?;
+                if !self.accept("owner") {
+                    self.database_option()?;
+                    continue;
+                }
+                let _ = self.parser.consume_token(&Token::Eq);
+                if !self.accept("default") {
+                    owner = self.role_name()?;
+                }
             }
-            (name, DatabaseAction::Create)
+            (name, DatabaseAction::Create { owner })
         } else if self.accept("drop database") {
             let (if_exists, name) = (self.accept("if exists"), self.identifier()?);
-            if self.accept("with") || self.parser.peek_token_ref().token == Token::LParen {
-                return Err(Error::unsupported("DROP DATABASE with FORCE"));
-            }
-            (name, DatabaseAction::Drop { if_exists })
+            self.accept("with");
+            let is_forced = !self.bracketed(|this| this.expect("force"))?.is_empty();
+            (name, DatabaseAction::Drop { if_exists, is_forced })
         } else if self.accept("comment on database") {
-            let name = self.identifier()?;
-            self.expect("is")?;
-            let is_given = !self.accept("null");
-            let text = is_given.then(|| self.parser.parse_literal_string().syntax()).transpose()?;
-            (name, DatabaseAction::Comment(text.filter(|text| !text.is_empty())))
+            (self.identifier()?, DatabaseAction::Comment(self.comment_text()?))
         } else {
             return Ok(None);
         };

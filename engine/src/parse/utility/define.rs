@@ -7,7 +7,7 @@ use sqlparser::tokenizer::Token;
 use super::Grammar;
 use crate::parse::source::with_source;
 use crate::parse::{
-    CreateTable, CreateView, Define, Name, ObjectKind, Syntax, TableContents, identifier,
+    CreateTable, CreateView, Define, Name, ObjectKind, RoleName, Syntax, TableContents, identifier,
 };
 
 /// What `SELECT … INTO` does, if `query` is one. Otherwise, `query` back.
@@ -147,10 +147,12 @@ impl Grammar<'_, '_> {
             self.create_index(true).map(Define::Index)
         } else if self.accept("schema") {
             let if_not_exists = self.accept("if not exists");
-            self.refuse("authorization", "in CREATE SCHEMA")?;
-            let name = self.identifier()?;
-            self.refuse("authorization create grant", "in CREATE SCHEMA")?;
-            Ok(Define::Schema { name, if_not_exists })
+            let is_named = self.word_at(0).as_deref() != Some("authorization");
+            let name = is_named.then(|| self.identifier()).transpose()?;
+            let owner =
+                if self.accept("authorization") { self.role_name()? } else { RoleName::Current };
+            self.refuse("create grant", "in CREATE SCHEMA")?;
+            Ok(Define::Schema { name, owner, if_not_exists })
         } else {
             self.unsupported_object("CREATE")
         }
@@ -194,17 +196,18 @@ impl Grammar<'_, '_> {
         Ok(Define::Truncate { names, restarts, cascade: self.cascade() })
     }
 
+    pub(super) fn comment_text(&mut self) -> Result<Option<String>> {
+        self.expect("is")?;
+        let text = (!self.accept("null")).then(|| self.string()).transpose()?;
+        Ok(text.filter(|text| !text.is_empty()))
+    }
+
     fn comment(&mut self) -> Result<Define> {
-        let text = |this: &mut Self| {
-            this.expect("is")?;
-            let text = (!this.accept("null")).then(|| this.string()).transpose()?;
-            Ok::<_, Error>(text.filter(|text| !text.is_empty()))
-        };
         if self.accept("column") {
             let (relation, column) = self.column_name()?;
-            return Ok(Define::CommentOnColumn { relation, column, text: text(self)? });
+            return Ok(Define::CommentOnColumn { relation, column, text: self.comment_text()? });
         }
         let kind = self.object_kind("COMMENT ON")?;
-        Ok(Define::Comment { kind, name: self.object_name(kind)?, text: text(self)? })
+        Ok(Define::Comment { kind, name: self.object_name(kind)?, text: self.comment_text()? })
     }
 }

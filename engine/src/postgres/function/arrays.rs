@@ -163,6 +163,15 @@ pub fn typing(
 }
 
 /// Computes something from each array's length, and the dimension asked for, if that is the first.
+/// For functions of an array and a dimension that tell its subscripts, which differ in a vector.
+fn keeping_bounds(types: &[Type], parameters: &[Slot], result: Slot) -> Option<(Vec<Type>, Type)> {
+    let (mut converted, result) = typing(types, parameters, 2, result)?;
+    if types[0].is_vector() {
+        converted[0] = types[0];
+    }
+    Some((converted, result))
+}
+
 fn measure<T: Output>(call: &Call, of_length: impl Fn(i32) -> Option<T>) -> Result<ArrayRef> {
     let (lists, dimensions) = (Lists::new(call, 0)?, call.reader::<i32>(1).ok());
     let is_first =
@@ -176,17 +185,22 @@ pub fn register(r: &mut Registry) {
     for name in ["cardinality", "size"] {
         r.generic(name, |types| typing(types, &[Arr], 1, INT), |call| measure(call, Some));
     }
-    for name in ["array_length", "array_upper"] {
-        r.generic(
-            name,
-            |types| typing(types, &[Arr, INT], 2, INT),
-            |call| measure(call, |length| (length > 0).then_some(length)),
-        );
-    }
+    r.generic(
+        "array_length",
+        |types| typing(types, &[Arr, INT], 2, INT),
+        |call| measure(call, |length| (length > 0).then_some(length)),
+    );
     r.generic(
         "array_lower",
-        |types| typing(types, &[Arr, INT], 2, INT),
-        |call| measure(call, |length| (length > 0).then_some(1)),
+        |types| keeping_bounds(types, &[Arr, INT], INT),
+        |call| measure(call, |length| (length > 0).then(|| call.types[0].lower_bound())),
+    );
+    r.generic(
+        "array_upper",
+        |types| keeping_bounds(types, &[Arr, INT], INT),
+        |call| {
+            measure(call, |length| (length > 0).then(|| call.types[0].lower_bound() + length - 1))
+        },
     );
     r.generic(
         "array_ndims",
@@ -200,7 +214,7 @@ pub fn register(r: &mut Registry) {
     );
     r.generic(
         "generate_subscripts",
-        |types| typing(types, &[Arr, INT, BOOL], 2, Fixed(Type::INT4.array())),
+        |types| keeping_bounds(types, &[Arr, INT, BOOL], Fixed(Type::INT4.array())),
         subscripts,
     )
     .returns_set();
@@ -304,7 +318,9 @@ fn subscripts(call: &Call) -> Result<ArrayRef> {
     let subscripts = |row| -> Option<List<i32>> {
         let length = lists.get(row).filter(|_| dimensions.get(row) == Some(1))?.len() as i32;
         let is_reversed = reversals.as_ref().map_or(Some(false), |given| given.get(row))?;
-        Some((1..=length).map(|at| Some(if is_reversed { length - at + 1 } else { at })).collect())
+        let subscript =
+            |at| call.types[0].lower_bound() + if is_reversed { length - 1 - at } else { at };
+        Some((0..length).map(subscript).map(Some).collect())
     };
     build(call.rows, |row| Ok(subscripts(row)))
 }

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StructArray};
 use arrow::datatypes::Field;
-use firesteel_catalog::{Base, Oid, Result, Type, bail};
+use firesteel_catalog::{Base, Oid, Result, Type};
+use itertools::Itertools;
 use sqlparser::ast::{SelectItem, SetExpr};
 
-use super::{Call, Registry, Setup, Shape, procedures, scalar};
+use super::{Call, Registry, Setup, Shape, Signature, procedures, scalar};
 use crate::engine::Listing;
 use crate::parse::parse_query;
 use crate::postgres::context::Context;
 use crate::postgres::names::{
-    COLUMN_NAME_WORDS, FUNCTION_NAME_WORDS, RESERVED_WORDS, Resolver, SUPERUSER_OID, UTF8_ENCODING,
+    COLLATIONS, COLUMN_NAME_WORDS, FUNCTION_NAME_WORDS, RESERVED_WORDS, Resolver, UTF8_ENCODING,
     oid_of,
 };
 use crate::postgres::value::{ListShape, Name, build, collect};
@@ -45,6 +46,16 @@ pub fn register(r: &mut Registry) {
     scalar!(r, "pg_function_is_visible", |oid: u32| -> Option<bool> {
         procedures().iter().any(|found| found.oid == oid).then_some(true)
     });
+    scalar!(r, "pg_collation_is_visible", |oid: u32| -> Option<bool> {
+        COLLATIONS.iter().any(|own| own.0 == oid).then_some(true)
+    });
+    // No query reads an index.
+    scalar!(r, "pg_stat_get_numscans", resolver as Resolver, |oid: u32| -> Option<i64> {
+        resolver.index(oid).map(|_| 0)
+    });
+    // The one tablespace is the data folder, for which PostgreSQL gives no path either.
+    scalar!(r, "pg_tablespace_location", |_oid: u32| -> &str { "" });
+
     scalar!(r, "pg_my_temp_schema", resolver as Resolver, || -> u32 {
         resolver.schema("pg_temp").map_or(0, |schema| schema.oid)
     });
@@ -52,10 +63,7 @@ pub fn register(r: &mut Registry) {
         resolver.is_private_to_another(oid)
     });
     scalar!(r, "pg_get_userbyid", context as &Context, |oid: u32| -> Name<String> {
-        Name(match oid {
-            SUPERUSER_OID => context.identity.user.clone(),
-            _ => format!("unknown (OID={oid})"),
-        })
+        Name(context.roles().name(oid).into_owned())
     });
     scalar!(r, "pg_encoding_to_char", |encoding: i32| -> Name<&str> {
         Name(if encoding == UTF8_ENCODING { "UTF8" } else { "" })
@@ -63,7 +71,28 @@ pub fn register(r: &mut Registry) {
     r.fixed("pg_get_keywords", &[], Type::of(Base::Record).array(), keywords).shape =
         Shape::SetOfRows(KEYWORD_COLUMNS);
     register_absent_objects(r);
-    register_privileges(r);
+    register_procedures(r);
+}
+
+/// The types of a generic function are worked out for each call, and so are left NULL.
+fn register_procedures(r: &mut Registry) {
+    fn signature(oid: Oid) -> Option<(&'static [Type], Type, Shape)> {
+        let function = procedures().iter().find(|own| own.oid == oid)?.function?;
+        let Signature::Fixed(parameters, result) = &function.signature else { return None };
+        Some((parameters, *result, function.shape))
+    }
+    for name in ["pg_get_function_arguments", "pg_get_function_identity_arguments"] {
+        scalar!(r, name, |oid: u32| -> Option<String> {
+            signature(oid).map(|own| own.0.iter().join(", "))
+        });
+    }
+    scalar!(r, "pg_get_function_result", |oid: u32| -> Option<String> {
+        signature(oid).map(|(_, result, shape)| match shape.columns(result)[..] {
+            _ if shape == Shape::Value => result.to_string(),
+            [(_, only)] => format!("SETOF {only}"),
+            _ => "SETOF record".to_owned(),
+        })
+    });
 }
 
 /// These give NULL for an object that does not exist, and none of these kinds can be created.
@@ -83,28 +112,6 @@ fn register_absent_objects(r: &mut Registry) {
             Ok(oids.get(row).and_then(|oid| resolver.accessible_relation(oid)).map(|_| false))
         })
     });
-}
-
-fn register_privileges(r: &mut Registry) {
-    const ON_TABLES: &str = "select insert update delete truncate references trigger";
-    const ON_COLUMNS: &str = "select insert update references";
-    for role in [&[][..], &[Type::NAME], &[Type::OID]] {
-        for object in [Type::TEXT, Type::OID] {
-            let parameters = [role, &[object, Type::TEXT]].concat();
-            r.fixed("has_table_privilege", &parameters, Type::BOOL, |call| {
-                has_privilege(call, Some(Base::RegClass), ON_TABLES)
-            });
-            r.fixed("has_any_column_privilege", &parameters, Type::BOOL, |call| {
-                has_privilege(call, Some(Base::RegClass), ON_COLUMNS)
-            });
-            r.fixed("has_schema_privilege", &parameters, Type::BOOL, |call| {
-                has_privilege(call, Some(Base::RegNamespace), "create usage")
-            });
-            r.fixed("has_database_privilege", &parameters, Type::BOOL, |call| {
-                has_privilege(call, None, "create connect temporary temp")
-            });
-        }
-    }
 }
 
 /// An argument that gives an object by OID or by name. `kind` is the `reg*` type for it.
@@ -129,41 +136,6 @@ pub(super) fn database(call: &Call, position: usize, row: usize) -> Result<Optio
         return Ok(databases.list().into_iter().find(|database| Some(database.oid) == oid));
     }
     call.reader::<&str>(position)?.get(row).map(|name| databases.named(name)).transpose()
-}
-
-/// The only role is a superuser, who has every privilege on whatever exists. With no `kind`, the
-/// object is a database.
-fn has_privilege(call: &Call, kind: Option<Base>, known: &str) -> Result<ArrayRef> {
-    let resolver = Resolver::new(call.context);
-    let names_role = call.arguments.len() == 3;
-    let position = usize::from(names_role);
-    let privileges = call.reader::<&str>(position + 1)?;
-    build(call.rows, |row| {
-        let role =
-            if names_role { object(call, 0, row, Base::RegRole)? } else { Some(SUPERUSER_OID) };
-        let oid = match kind {
-            Some(kind) => object(call, position, row, kind)?,
-            None => database(call, position, row)?.map(|found| found.oid),
-        };
-        let (Some(role), Some(oid), Some(privileges)) = (role, oid, privileges.get(row)) else {
-            return Ok(None);
-        };
-        for privilege in privileges.split(',').map(str::trim) {
-            let folded = privilege.to_ascii_lowercase();
-            let bare = folded.strip_suffix(" with grant option").unwrap_or(&folded);
-            if !known.split(' ').any(|name| name == bare) {
-                bail!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{privilege}\"");
-            }
-        }
-        let exists = match kind {
-            None => true,
-            Some(Base::RegClass) => {
-                resolver.accessible_relation(oid).is_some() || resolver.index(oid).is_some()
-            }
-            _ => resolver.accessible_schemas().any(|schema| schema.oid == oid),
-        };
-        Ok(exists.then_some(role == SUPERUSER_OID))
-    })
 }
 
 /// Whether `word` can name an output column without AS.

@@ -1,14 +1,14 @@
 //! Functions that give an object's definition, comment or size.
 
-use std::collections::HashMap;
-
 use arrow::array::ArrayRef;
 use firesteel_catalog::{Base, Oid, Result, Type, bail};
 
 use super::catalog::{database, object};
 use super::{Call, Registry};
+use crate::access::READ_ALL_STATS;
+use crate::engine::Listing;
 use crate::postgres::names::{CATALOG_SCHEMA_OID, Resolver};
-use crate::postgres::objects::{PG_CLASS, PG_DATABASE};
+use crate::postgres::objects::{PG_CLASS, constraints};
 use crate::postgres::value::{ListShape, build, collect};
 
 const RELATION: Type = Type::of(Base::RegClass);
@@ -34,7 +34,7 @@ pub fn register(r: &mut Registry) {
     r.fixed("obj_description", &[Type::OID], Type::TEXT, description);
     r.fixed("obj_description", &[Type::OID, Type::NAME], Type::TEXT, description);
     r.fixed("col_description", &[Type::OID, Type::INT4], Type::TEXT, description);
-    r.fixed("shobj_description", &[Type::OID, Type::NAME], Type::TEXT, database_description);
+    r.fixed("shobj_description", &[Type::OID, Type::NAME], Type::TEXT, shared_description);
     register_sizes(r);
     // No table is a partition of another.
     r.fixed("pg_partition_ancestors", &[RELATION], RELATION.array(), |call| {
@@ -50,7 +50,7 @@ fn view_definition(call: &Call) -> Result<ArrayRef> {
     build(call.rows, |row| {
         let oid = object(call, 0, row, Base::RegClass)?;
         let relation = oid.and_then(|oid| resolver.accessible_relation(oid));
-        Ok(relation.and_then(|found| found.query()).map(|view| view.sql.as_str()))
+        Ok(relation.and_then(|found| resolver.view_sql(found)))
     })
 }
 
@@ -59,7 +59,7 @@ fn rule_definition(call: &Call) -> Result<ArrayRef> {
     let (resolver, oids) = (Resolver::new(call.context), call.reader::<u32>(0)?);
     let definition = |row| {
         let view = resolver.accessible_relation(oids.get(row)?)?;
-        let (name, sql) = (resolver.relation_name(view), &view.query()?.sql);
+        let (name, sql) = (resolver.relation_name(view), resolver.view_sql(view)?);
         Some(format!("CREATE RULE \"_RETURN\" AS ON SELECT TO {name} DO INSTEAD {sql};"))
     };
     collect((0..call.rows).map(definition))
@@ -68,10 +68,11 @@ fn rule_definition(call: &Call) -> Result<ArrayRef> {
 fn constraint_definition(call: &Call) -> Result<ArrayRef> {
     let (resolver, oids) = (Resolver::new(call.context), call.reader::<u32>(0)?);
     let pretty = (call.arguments.len() > 1).then(|| call.reader::<bool>(1)).transpose()?;
-    let constraints: HashMap<_, _> =
-        resolver.constraints().map(|(_, table, own)| (own.oid, (table, own))).collect();
+
     let definition = |row| {
-        let (table, constraint) = constraints.get(&oids.get(row)?)?;
+        let (oid, table) =
+            oids.get(row).and_then(|oid| Some((oid, resolver.table_with_part(oid)?)))?;
+        let constraint = constraints(table).iter().find(|own| own.oid == oid)?;
         let is_pretty = pretty.as_ref().map_or(Some(false), |pretty| pretty.get(row))?;
         resolver.constraint_definition(table, constraint, is_pretty)
     };
@@ -85,15 +86,15 @@ fn index_definition(call: &Call) -> Result<ArrayRef> {
         1 => None,
         _ => Some((call.reader::<i32>(1)?, call.reader::<bool>(2)?)),
     };
-    let indexes: HashMap<_, _> = resolver.indexes().map(|(_, own)| (own.oid, own)).collect();
+
     build(call.rows, |row| {
-        let index = oids.get(row).and_then(|oid| indexes.get(&oid));
+        let index = oids.get(row).and_then(|oid| resolver.index(oid));
         let asked = options
             .as_ref()
             .map_or(Some((0, false)), |(numbers, pretty)| numbers.get(row).zip(pretty.get(row)));
         let Some((index, (number, is_pretty))) = index.zip(asked) else { return Ok(None) };
         if number == 0 {
-            return Ok(Some(resolver.index_definition(index, is_pretty)));
+            return Ok(Some(resolver.index_definition(&index, is_pretty)));
         }
         let column = (1..).zip(index.shape()?.columns).find(|(own, _)| *own == number);
         Ok(Some(column.map(|(_, key)| key.sql).unwrap_or_default()))
@@ -107,34 +108,36 @@ fn system_table(resolver: &Resolver, name: &str) -> Option<Oid> {
 /// The second argument, if any, is a column's number or the name of the object's system table.
 fn description(call: &Call) -> Result<ArrayRef> {
     let (resolver, oids) = (Resolver::new(call.context), call.reader::<u32>(0)?);
-    let found = resolver.descriptions();
-    let found: HashMap<_, _> = found.iter().map(|own| ((own.object, own.part), own)).collect();
     build(call.rows, |row| {
-        let of = |part| found.get(&(oids.get(row)?, part));
-        let description = match call.types.get(1) {
-            None => of(0),
-            Some(ty) if ty.is_integer() => {
-                let number = call.reader::<i32>(1)?.get(row);
-                number.and_then(|own| of(own.try_into().ok()?)).filter(|own| own.class == PG_CLASS)
-            }
+        let Some(oid) = oids.get(row) else { return Ok(None) };
+        let (class, part) = match call.types.get(1) {
+            None => (None, Some(0)),
+            Some(ty) if ty.is_integer() => (
+                Some(PG_CLASS),
+                call.reader::<i32>(1)?.get(row).and_then(|own| own.try_into().ok()),
+            ),
             Some(_) => {
-                let name = call.reader::<&str>(1)?.get(row);
-                of(0).filter(|own| {
-                    name.and_then(|name| system_table(&resolver, name)) == Some(own.class)
-                })
+                let class =
+                    call.reader::<&str>(1)?.get(row).and_then(|name| system_table(&resolver, name));
+                (class, class.map(|_| 0))
             }
         };
-        Ok(description.map(|own| own.text))
+        let found = part.and_then(|part| resolver.description(oid, part));
+        Ok(found.filter(|own| class.is_none_or(|class| class == own.class)).map(|own| own.text))
     })
 }
 
-fn database_description(call: &Call) -> Result<ArrayRef> {
-    let (resolver, classes) = (Resolver::new(call.context), call.reader::<&str>(1)?);
+fn shared_description(call: &Call) -> Result<ArrayRef> {
+    let (resolver, oids, classes) =
+        (Resolver::new(call.context), call.reader::<u32>(0)?, call.reader::<&str>(1)?);
     build(call.rows, |row| {
-        let class = classes.get(row).and_then(|name| system_table(&resolver, name));
-        Ok(database(call, 0, row)?
-            .filter(|_| class == Some(PG_DATABASE))
-            .and_then(|own| own.comment))
+        Ok(match classes.get(row) {
+            Some("pg_database") => database(call, 0, row)?.and_then(|own| own.comment),
+            Some("pg_authid") => {
+                oids.get(row).and_then(|oid| resolver.rights().roles.all.get(&oid)?.comment.clone())
+            }
+            _ => None,
+        })
     })
 }
 
@@ -159,9 +162,15 @@ fn register_sizes(r: &mut Registry) {
     .volatile();
     for parameter in [Type::NAME, Type::OID] {
         r.fixed("pg_database_size", &[parameter], Type::INT8, |call| {
-            let databases = call.context.databases()?;
+            let (databases, rights) = (call.context.databases()?, call.context.rights());
             build(call.rows, |row| {
-                let size = database(call, 0, row)?.map(|found| databases.bytes(&found.name));
+                let is_shown = |found: &Listing| {
+                    rights.holds(READ_ALL_STATS)
+                        || rights.require_database_owner(&found.name).is_ok()
+                };
+                let size = database(call, 0, row)?
+                    .filter(is_shown)
+                    .map(|found| databases.bytes(&found.name));
                 Ok(size.transpose()?.map(|bytes| bytes as i64))
             })
         })
@@ -180,6 +189,7 @@ fn relation_size(
             return Ok(None);
         };
         Ok(match resolver.accessible_relation(oid) {
+            Some(relation) if !resolver.rights().may_read(relation) => None,
             Some(relation) => {
                 let table = relation.table().filter(|_| counts_rows);
                 Some(table.map_or(0, |table| table.rows.bytes() as i64))

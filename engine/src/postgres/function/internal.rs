@@ -22,7 +22,8 @@ pub use super::ordering::{
     GREATEST, LEAST, MODE, PERCENTILE_CONT, PERCENTILE_DISC, QUANTIFIED, SORT_DISTINCT, SORT_KEY,
 };
 pub use super::parameters::{SPREAD, before_variadic};
-pub use super::records::{RECORD_FIELD, RECORD_KEY};
+pub use super::records::{RECORD_FIELD, RECORD_KEY, record_field};
+pub use super::sequences::NEXT_DEFAULT;
 use super::strings::Texts;
 use super::{Call, Function};
 use crate::postgres::cast::{cast, out_of_range};

@@ -3,6 +3,7 @@
 pub mod arithmetic;
 mod array_searches;
 mod arrays;
+mod backends;
 mod binary;
 mod call;
 mod catalog;
@@ -24,6 +25,7 @@ mod numeric_math;
 mod ordering;
 mod parameters;
 mod patterns;
+mod privileges;
 mod random;
 mod records;
 mod resolve;
@@ -105,6 +107,8 @@ pub struct Function {
     /// Whether a NULL argument always gives NULL.
     pub is_strict: bool,
     pub is_volatile: bool,
+    /// Whether its value may depend on who calls it.
+    pub reads_role: bool,
     pub shape: Shape,
     /// Names and default values, as SQL text, of parameters that can be given by name.
     pub named_parameters: &'static [(&'static str, &'static str)],
@@ -118,6 +122,7 @@ impl Function {
             kernel,
             is_strict: true,
             is_volatile: false,
+            reads_role: false,
             shape: Shape::Value,
             named_parameters: &[],
         }
@@ -200,10 +205,8 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         array_searches::register,
         arrays::register,
         binary::register,
-        catalog::register,
         date_fields::register,
         dates::register,
-        definitions::register,
         degrees::register,
         formatting::register,
         json_path::register,
@@ -214,14 +217,25 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         like::register,
         patterns::register,
         random::register,
-        sequences::register,
         sizes::register,
         strings::register,
-        system::register,
         unicode::register,
     ];
     families.iter().for_each(|register| register(&mut registry));
     parameters::register(&mut registry);
+    let mut personal = Registry::default();
+    let families = [
+        backends::register,
+        catalog::register,
+        definitions::register,
+        privileges::register,
+        sequences::register,
+        system::register,
+    ];
+    families.iter().for_each(|register| register(&mut personal));
+    for function in personal.0.into_values().flatten() {
+        registry.add(Function { reads_role: true, ..function });
+    }
     registry
 });
 
@@ -243,9 +257,10 @@ pub struct Procedure {
 pub fn io_function(ty: Type, direction: &str) -> String {
     use firesteel_catalog::Base::*;
     match ty.base {
+        _ if ty.is_vector() => format!("{ty}{direction}"),
         _ if ty.is_array => format!("array_{direction}"),
         Date | Time | Timestamp | TimestampTz | Interval | Numeric | Json | Jsonb | Uuid
-        | Record => {
+        | Record | Void => {
             format!("{}_{direction}", ty.base.name())
         }
         _ => format!("{}{direction}", ty.base.name()),
@@ -256,7 +271,8 @@ pub fn procedures() -> &'static [Procedure] {
     /// Above PostgreSQL's own OIDs for types and catalogs.
     const FIRST_OID: Oid = 13_000;
     static PROCEDURES: LazyLock<Vec<Procedure>> = LazyLock::new(|| {
-        let types = Type::all().filter(|ty| !ty.is_array).chain([Type::TEXT.array()]);
+        let types =
+            Type::all().filter(|ty| !ty.is_array || ty.is_vector()).chain([Type::TEXT.array()]);
         let io = types.flat_map(|ty| ["in", "out", "recv", "send"].map(|way| io_function(ty, way)));
         let named = REGISTRY
             .0

@@ -10,10 +10,10 @@ use crate::postgres::value::build;
 /// The text of a record's field at a position from 0.
 pub static RECORD_FIELD: Function = Function::internal("record_field", |call| {
     let (records, position) = (call.reader::<&str>(0)?, call.reader::<i32>(1)?.value(0));
-    build(call.rows, |row| Ok(records.get(row).and_then(|record| field(record, position))))
+    build(call.rows, |row| Ok(records.get(row).and_then(|record| record_field(record, position))))
 });
 
-fn field(record: &str, position: i32) -> Option<String> {
+pub fn record_field(record: &str, position: i32) -> Option<String> {
     let mut characters = record.strip_prefix('(')?.strip_suffix(')')?.chars().peekable();
     let (mut current, mut is_quoted, mut text) = (0, false, None::<String>);
     while let Some(character) = characters.next() {

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
-use firesteel_catalog::{Base, Result, Type, error};
+use firesteel_catalog::{Base, Privileges, Result, Type, error};
+use itertools::Itertools;
 
-use super::{Call, Registry, scalar};
+use super::{Call, Function, Registry, scalar};
+use crate::access::denied;
 use crate::postgres::context::Context;
 use crate::postgres::names::{Resolver, oid_of, quote_identifier};
 use crate::postgres::sequences::{current_value, next_values, set_value};
@@ -13,9 +15,32 @@ use crate::postgres::value::build;
 
 const SEQUENCE: Type = Type::of(Base::RegClass);
 
+/// For a serial or identity column, whose sequence needs no privilege of its own.
+pub static NEXT_DEFAULT: Function = {
+    let mut function = Function::internal("nextval", next);
+    function.is_volatile = true;
+    function
+};
+
+/// The first argument must name only sequences on which the current role has one of `enough`.
+fn authorize(call: &Call, enough: Privileges) -> Result<()> {
+    let (resolver, oids) = (Resolver::new(call.context), call.reader::<u32>(0)?);
+    let named = (0..call.rows)
+        .filter_map(|row| oids.get(row))
+        .dedup()
+        .filter_map(|oid| resolver.catalog.relation(oid));
+    let mut refused = named
+        .filter(|own| own.sequence().is_some() && !resolver.rights().on(own).intersects(enough));
+    refused.next().map_or(Ok(()), |own| Err(denied(own.noun(), &own.name)))
+}
+
 pub fn register(r: &mut Registry) {
-    r.fixed("nextval", &[SEQUENCE], Type::INT8, next).volatile();
+    r.fixed("nextval", &[SEQUENCE], Type::INT8, |call| {
+        authorize(call, Privileges::USAGE | Privileges::UPDATE).and_then(|()| next(call))
+    })
+    .volatile();
     r.fixed("currval", &[SEQUENCE], Type::INT8, |call| {
+        authorize(call, Privileges::USAGE | Privileges::SELECT)?;
         let oids = call.reader::<u32>(0)?;
         build(call.rows, |row| {
             oids.get(row).map(|oid| current_value(Some(oid), call.context)).transpose()
@@ -44,6 +69,7 @@ fn next(call: &Call) -> Result<ArrayRef> {
 }
 
 fn set(call: &Call) -> Result<ArrayRef> {
+    authorize(call, Privileges::UPDATE)?;
     let (oids, values) = (call.reader::<u32>(0)?, call.reader::<i64>(1)?);
     let flags = (call.arguments.len() > 2).then(|| call.reader::<bool>(2)).transpose()?;
     build(call.rows, |row| {

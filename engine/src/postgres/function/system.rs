@@ -19,9 +19,14 @@ pub fn register(r: &mut Registry) {
     scalar!(r, "version", || -> String {
         format!("PostgreSQL {SERVER_VERSION} (Firesteel {})", env!("CARGO_PKG_VERSION"))
     });
-    for name in ["current_user", "session_user", "user", "current_role"] {
-        scalar!(r, name, context as &Context, || -> Name<&str> { Name(&*context.identity.user) });
+    for name in ["current_user", "user", "current_role"] {
+        scalar!(r, name, context as &Context, || -> Name<String> {
+            Name(context.roles().name(context.settings().role).into_owned())
+        });
     }
+    scalar!(r, "session_user", context as &Context, || -> Name<String> {
+        Name(context.roles().name(context.settings().session_role).into_owned())
+    });
     for name in ["current_database", "current_catalog"] {
         scalar!(r, name, context as &Context, || -> Name<&str> {
             Name(&*context.identity.database)
@@ -59,15 +64,19 @@ pub fn register(r: &mut Registry) {
                                                    value: &str,
                                                    is_local: bool|
      -> String {
-        context.change_settings(
+        context.set(
+            name,
+            Some(value),
             if is_local { Scope::Transaction } else { Scope::Connection },
-            |settings| settings.set(name, value),
         )?;
         context.settings().get(name)?.to_owned()
     })
     .volatile();
-    scalar!(r, "pg_sleep", context as &Context, |seconds: f64| -> &str {
-        sleep(seconds, context).map(|()| "")?
+    r.fixed("pg_sleep", &[Type::FLOAT8], Type::VOID, |call| {
+        let seconds = call.reader::<f64>(0)?;
+        build(call.rows, |row| {
+            seconds.get(row).map(|own| sleep(own, call.context).map(|()| "")).transpose()
+        })
     })
     .volatile();
     scalar!(r, "pg_input_is_valid", context as &Context, |text: &str, ty: &str| -> bool {
@@ -88,6 +97,8 @@ pub fn register(r: &mut Registry) {
     for (name, base) in [
         ("to_regclass", Base::RegClass),
         ("to_regtype", Base::RegType),
+        ("to_regrole", Base::RegRole),
+        ("to_regproc", Base::RegProc),
         ("to_regnamespace", Base::RegNamespace),
     ] {
         r.fixed(name, &[Type::TEXT], Type::of(base), |call| {
@@ -130,7 +141,7 @@ fn format_type(oid: u32, typmod: Option<i32>) -> String {
         (Base::Time | Base::Timestamp | Base::TimestampTz | Base::Interval, Some(typmod @ 0..)) => {
             Modifier::Fraction(typmod as u8)
         }
-        _ => Modifier::None,
+        _ => ty.modifier,
     };
     ty.with(modifier).to_string()
 }

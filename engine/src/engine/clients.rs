@@ -1,0 +1,51 @@
+//! Who may connect, and who is connected.
+
+use std::sync::Arc;
+
+use firesteel_catalog::{Privileges, Result, bail, error};
+use itertools::Itertools;
+
+use super::{Databases, Login};
+use crate::access::{Attribute, Rights};
+use crate::connection::Connection;
+use crate::postgres::context::{Context, Identity};
+
+impl Databases {
+    pub(super) fn log_in(self: &Arc<Self>, login: Login) -> Result<Connection> {
+        let (Login { user, database, address, options }, roles) = (login, self.roles.head());
+        let Some((oid, role)) = roles.find(user).filter(|(_, role)| role.has(Attribute::Login))
+        else {
+            bail!(INVALID_AUTHORIZATION, "role \"{user}\" is not permitted to log in");
+        };
+        let (shared, rights) = (self.get(database)?, Rights::new(roles.clone(), oid, database));
+        rights.require_on_database(database, Privileges::CONNECT).map_err(|_| {
+            error!(INSUFFICIENT_PRIVILEGE, "permission denied for database \"{database}\"")
+                .with_detail("User does not have CONNECT privilege.")
+        })?;
+        let defaults =
+            roles.rules(database).settings.clone().into_iter().chain(role.settings.clone());
+        let options = defaults.chain(options.iter().cloned()).collect_vec();
+        let identity =
+            Identity { role: oid, address, ..Identity::new(database, self.new_process_id()) };
+        let connection = Connection::new(shared, self.clone(), identity, &options)?;
+        let mut clients = self.clients.lock();
+        let own = || clients.values().filter(|other| other.identity.role == oid).count();
+        if !rights.is_superuser
+            && role.connection_limit.is_some_and(|limit| own() >= limit as usize)
+        {
+            drop(clients);
+            bail!(TOO_MANY_CONNECTIONS, "too many connections for role \"{user}\"");
+        }
+        clients.insert(connection.context.identity.process_id, connection.context.clone());
+        drop(clients);
+        Ok(connection)
+    }
+
+    pub fn log_out(&self, process_id: i32) {
+        self.clients.lock().remove(&process_id);
+    }
+
+    pub fn clients(&self) -> Vec<Arc<Context>> {
+        self.clients.lock().values().cloned().collect()
+    }
+}
