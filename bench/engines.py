@@ -64,17 +64,11 @@ def tables(data: Path) -> list[Path]:
     return sorted(data.glob("*.parquet"))
 
 
-def build_firesteel() -> Path:
-    command = [
-        "cargo",
-        "build",
-        "--release",
-        "--locked",
-        "--message-format=json-render-diagnostics",
-    ]
+def build_firesteel(how: str = "build --release") -> Path:
+    command = ["cargo", *how.split(), "--locked", "--message-format=json-render-diagnostics"]
     output = subprocess.check_output(command, cwd=Path(__file__).parent.parent, text=True)
-    artifacts = [json.loads(line).get("executable") for line in output.splitlines()]
-    return Path(next(path for path in artifacts if path))
+    artifacts = [Path(json.loads(line).get("executable") or "") for line in output.splitlines()]
+    return next(path for path in artifacts if path.stem == "firesteel")
 
 
 class Server:
@@ -104,13 +98,13 @@ class Firesteel(Server):
 
     name = "Firesteel"
 
-    def __init__(self, binary: Path, data: Path, mode: str, extended: bool) -> None:
+    def __init__(self, binary: Path, data: Path | None, mode: str, extended: bool) -> None:
         password = secrets.token_hex(16)
         self.data_dir = tempfile.TemporaryDirectory()
         command = [
             binary,
             "serve",
-            data,
+            *([data] if data else []),
             "--listen",
             "127.0.0.1:0",
             "--data-dir",
@@ -129,7 +123,7 @@ class Firesteel(Server):
         super().__init__(f"postgresql://firesteel:{password}@{found[1]}/firesteel", extended)
         if mode == "parquet":
             self.connection.execute("SET firesteel.storage_cache = off")
-        for table in tables(data) if mode == "cached" else []:
+        for table in tables(data) if data and mode == "cached" else []:
             self.connection.execute(f"CACHE TABLE {table.stem}".encode())
 
     def close(self) -> None:
@@ -143,7 +137,7 @@ def postgresql_program(name: str) -> str:
     """Debian keeps the server's programs off the PATH."""
     found = max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=shutil.which(name))
     if not found:
-        raise RuntimeError(f"the writes workload needs PostgreSQL's {name}")
+        raise RuntimeError(f"this needs PostgreSQL's {name}")
     return str(found)
 
 
@@ -162,10 +156,10 @@ class PostgreSQL(Server):
             shutil.chown(self.folder.name, self.user)
         with socket.create_server(("127.0.0.1", 0)) as unused:
             port = unused.getsockname()[1]
-        login = ["--username=bench", "--auth=scram-sha-256", "--pwfile=password"]
+        login = ["--username=firesteel", "--auth=scram-sha-256", "--pwfile=password"]
         self.control("initdb", "--locale=C", "--encoding=UTF8", *login)
         self.control("pg_ctl", "start", "--log=log", "-o", f"-h 127.0.0.1 -p {port} -k ''")
-        super().__init__(f"postgresql://bench:{password}@127.0.0.1:{port}/postgres", False)
+        super().__init__(f"postgresql://firesteel:{password}@127.0.0.1:{port}/postgres", False)
 
     def control(self, program: str, *arguments: str) -> None:
         command = [postgresql_program(program), "--pgdata=data", *arguments]

@@ -12,6 +12,7 @@ import psutil
 
 import results
 import tpch
+import wire
 import workloads
 import writes
 from engines import Engine, Firesteel, build_firesteel, cores
@@ -22,7 +23,7 @@ from results import Timings
 from supervisor import Supervisor
 
 MEGABYTE = 1 << 20
-WORKLOADS = [*workloads.WORKLOADS, "writes"]
+WORKLOADS = [*workloads.WORKLOADS, "writes", "wire"]
 # Only in the last is the storage cache on, which serves a query from its third run.
 MODES = ["cached", "parquet", "parquet-again"]
 EXPENSIVE = "SELECT /*+ COALESCE(1) */ md5(md5(md5(l_comment))) AS digest FROM lineitem"
@@ -110,7 +111,7 @@ def argument_parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = argument_parser()
     options = parser.parse_args()
-    reads = [key for key in options.workloads if key != "writes"]
+    reads = [key for key in options.workloads if key in workloads.WORKLOADS]
     try:
         selection = workloads.select(reads, options.queries)
     except LookupError as error:
@@ -134,6 +135,8 @@ def main() -> int:
         data = tpch.data(options.scale)
         faults += writes.measure(binary, data, options.runs, options.commits)
         faults += writes.measure_create_table_as(binary, data, options.runs, options.modes)
+    if "wire" in options.workloads and not options.queries:
+        faults += wire.measure(binary, options.runs)
     print("\n" + ("\n".join(faults) or "All answers agree."))
     return 1 if faults else 0
 

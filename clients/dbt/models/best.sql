@@ -1,0 +1,1 @@
+select name from {{ ref('revenue') }} order by total desc limit 1
