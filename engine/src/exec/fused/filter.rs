@@ -186,6 +186,14 @@ impl Filter {
         let (mut flags, mut count) = ([0; BLOCK_ROWS], 0);
         for start in (0..chunk.rows).step_by(BLOCK_ROWS) {
             let length = BLOCK_ROWS.min(chunk.rows - start);
+            // A search for one value reads the block once, and writes nothing.
+            if let [Range { column, low, span: 0 }, ..] = *ranges
+                && let Some(packed) = chunk.columns[column].packed()
+                && !with_offsets!(packed, |offsets| offsets[start..start + length]
+                    .contains(&Offset::truncate(low)))
+            {
+                continue;
+            }
             flags[..length].fill(1);
             flags[length..length.next_multiple_of(8)].fill(0);
             for (range, packed) in ranges
