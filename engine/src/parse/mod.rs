@@ -25,6 +25,7 @@ pub(crate) use mentions::{map_columns, map_sequences};
 pub(crate) use modify::{Action, Modify, target_alias};
 pub(crate) use respell::{Exclusion, is_distinct_sets, is_moved_count, is_rows_from, is_star};
 use sqlparser::ast::{Expr, Ident, ObjectName, Query};
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 pub(crate) use types::resolve_type;
@@ -109,6 +110,12 @@ pub fn parse(sql: &str) -> Result<Vec<Statement>> {
                 return Ok(commands.into_iter().map(parsed).map(Arc::new).map(Statement).collect());
             }
             commands.push(utility::parse_command(parser, sql, longest_chain)?);
+            // sqlparser takes CURRENT for a column, and stops after it.
+            if parser.peek_keyword(Keyword::OF)
+                && matches!(&parser.get_current_token().token, Token::Word(word) if word.keyword == Keyword::CURRENT)
+            {
+                return Err(Error::unsupported("WHERE CURRENT OF"));
+            }
             if parser.peek_token_ref().token != Token::EOF {
                 parser.expect_token(&Token::SemiColon).syntax()?;
             }
@@ -211,7 +218,7 @@ fn longest_chain(tokens: &[TokenWithSpan]) -> Result<usize> {
     for token in tokens {
         negations = match &token.token {
             Token::Whitespace(_) => continue,
-            Token::Word(word) if word.keyword == sqlparser::keywords::Keyword::NOT => negations + 1,
+            Token::Word(word) if word.keyword == Keyword::NOT => negations + 1,
             _ => 0,
         };
         match &token.token {

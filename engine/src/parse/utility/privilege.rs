@@ -91,7 +91,7 @@ impl Grammar<'_, '_> {
             || !matches!(self.parser.peek_nth_token_ref(1).token, Token::Word(_));
         let mut class = Class::Table;
         if !is_lone {
-            self.refuse("function procedure routine type domain language large foreign tablespace parameter", "privileges")?;
+            self.refuse("function procedure routine type domain language large foreign tablespace parameter", "as the object of a privilege")?;
             class =
                 classes.into_iter().find(|(word, _)| self.accept(word)).map_or(class, |own| own.1);
         }
@@ -99,7 +99,7 @@ impl Grammar<'_, '_> {
     }
 
     fn plural_class(&mut self) -> Result<Class> {
-        self.refuse("functions procedures routines types", "as objects of privileges")?;
+        self.refuse("functions procedures routines types", "as the object of a privilege")?;
         let classes =
             [("tables", Class::Table), ("sequences", Class::Sequence), ("schemas", Class::Schema)];
         let found = classes.into_iter().find(|(word, _)| self.accept(word));
