@@ -168,7 +168,8 @@ impl Access {
         Ok(())
     }
 
-    /// What each role may grant. It must lead back to the owner, so a circle of grants supports nothing.
+    /// What each role may grant. It must lead back to the owner, so a circle of grants supports
+    /// nothing.
     fn grant_options(&self, grants: &[Grant]) -> HashMap<Oid, Privileges> {
         let (mut options, mut has_grown) = (HashMap::from([(self.owner, Privileges::all())]), true);
         while std::mem::take(&mut has_grown) {

@@ -21,7 +21,8 @@ use crate::{
 /// PostgreSQL keeps lower OIDs for built-in objects, and clients rely on that.
 pub const FIRST_USER_OID: Oid = 16384;
 
-/// What the catalog needs from the engine, which owns the memory pool and knows PostgreSQL's values.
+/// What the catalog needs from the engine, which owns the memory pool and knows PostgreSQL's
+/// values.
 pub trait Host: Send + Sync {
     /// Counts `bytes` as in use until the guard is dropped.
     fn reserve(&self, bytes: usize) -> Result<Box<dyn Any + Send + Sync>>;

@@ -113,7 +113,8 @@ pub enum Modifier {
     /// A bare `numeric` to clients, whose values are known to fit this precision and scale.
     /// Literals, sums and products have it, which keeps them on integer arithmetic.
     Inferred(u8, i8),
-    /// Makes `int2[]` an `int2vector`, and `oid[]` an `oidvector`. They count from zero, and are written with spaces.
+    /// Makes `int2[]` an `int2vector`, and `oid[]` an `oidvector`. They count from zero, and are
+    /// written with spaces.
     Vector,
 }
 

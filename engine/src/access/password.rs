@@ -46,8 +46,8 @@ impl Verifier {
         })
     }
 
-    /// One that no password fits. Its salt is the same each time, as a real one's is, so a login does
-    /// not show whether `user` exists.
+    /// One that no password fits. Its salt is the same each time, as a real one's is, so a login
+    /// does not show whether `user` exists.
     pub(super) fn made_up(secret: &[u8], user: &str) -> Self {
         let key = || rand::random::<[u8; 32]>().to_vec();
         let salt = Sha256::digest([secret, user.as_bytes()].concat())[..16].to_vec();

@@ -1,5 +1,5 @@
-//! The roles, and the rules of each database. These are stored as JSON, so a field's name is part of
-//! the format.
+//! The roles, and the rules of each database. These are stored as JSON, so a field's name is part
+//! of the format.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};

@@ -114,7 +114,8 @@ impl RoleStore {
         Verifier::of_password(password).map(|own| *self.superuser.lock() = Some(own))
     }
 
-    /// No password fits the verifier of a role that is missing, has none, or has one that has expired.
+    /// No password fits the verifier of a role that is missing, has none, or has one that has
+    /// expired.
     pub fn verifier(&self, user: &str) -> Verifier {
         let real = match self.head().find(user) {
             Some((SUPERUSER_OID, _)) => self.superuser.lock().clone(),

@@ -113,8 +113,8 @@ pub struct Binder<'a> {
     pub parameters: Parameters<'a>,
     /// Whether the plan left out something that depends on a parameter's value.
     pub needs_values: bool,
-    /// Whether the plan is to be shown. Its counts and estimates tell of every row under a view, so the
-    /// view's owner then lends no privileges.
+    /// Whether the plan is to be shown. Its counts and estimates tell of every row under a view, so
+    /// the view's owner then lends no privileges.
     pub is_shown: bool,
     /// The calls so far whose values depend on who asks.
     role_reads: Cell<usize>,

@@ -78,7 +78,8 @@ impl Connection {
         self.require_writable("VACUUM")?;
         let retention = retention.unwrap_or(self.context.settings().snapshot_retention);
         let resolver = Resolver::new(&self.context);
-        // Versions are numbered for the whole database, so forgetting some takes them from every table.
+        // Versions are numbered for the whole database, so forgetting some takes them from every
+        // table.
         resolver.rights().require_database_owner(&self.context.identity.database)?;
         let tables = names.iter().map(|name| managed_table(&resolver, name).map(Some));
         let tables: Vec<_> =

@@ -1,4 +1,5 @@
-//! One client's state: its settings, transaction, temporary objects, prepared statements and portals.
+//! One client's state: its settings, transaction, temporary objects, prepared statements and
+//! portals.
 
 mod commit;
 mod cursor;

@@ -42,7 +42,8 @@ fn missing(noun: &str, name: &str) -> Error {
 }
 
 impl Connection {
-    /// The unnamed portal, whose name is empty, is replaced. `formats` is given the number of columns.
+    /// The unnamed portal, whose name is empty, is replaced. `formats` is given the number of
+    /// columns.
     pub fn bind_portal(
         &mut self,
         name: &str,
@@ -93,8 +94,8 @@ impl Connection {
         self.portals.remove(name);
     }
 
-    /// Its rows end after `limit`, and the next call goes on from there. Gives nothing if its text had
-    /// no statement.
+    /// Its rows end after `limit`, and the next call goes on from there. Gives nothing if its text
+    /// had no statement.
     pub async fn execute_portal(
         &mut self,
         name: &str,

@@ -58,7 +58,8 @@ impl Conditions {
 type Described = (Option<Arc<[Column]>>, Option<Arc<Reusable>>);
 
 impl Reusable {
-    /// Binds with only the types of parameters. There are `conditions` if the statement looks short.
+    /// Binds with only the types of parameters. There are `conditions` if the statement looks
+    /// short.
     pub(super) fn bind(
         binder: &mut Binder,
         context: &Context,

@@ -51,7 +51,8 @@ pub(super) struct OpenTransaction {
     edited: BTreeSet<Oid>,
     /// Whether a statement has read the catalog, which fixes a repeatable read's snapshot.
     has_read: bool,
-    /// Relations that it created, dropped or cached, whose cache entries may have to go when it ends.
+    /// Relations that it created, dropped or cached, whose cache entries may have to go when it
+    /// ends.
     touched: Vec<Oid>,
     /// Temporary tables with ON COMMIT DROP.
     fleeting: Vec<Oid>,
@@ -312,7 +313,8 @@ impl Connection {
         }
         .lasting;
         self.context.restore_settings(SettingsState { current: lasting.clone(), lasting });
-        // An idle connection must not keep old rows alive, but a held cursor's query may still look names up.
+        // An idle connection must not keep old rows alive, but a held cursor's query may still look
+        // names up.
         self.context.set_catalog(if self.portals.is_empty() {
             Arc::default()
         } else {

@@ -122,8 +122,8 @@ fn widen(offset: impl Offset) -> u64 {
     offset.into()
 }
 
-/// One row in each `stride`, of the `count` rows that come after `before` others. Its place varies, or
-/// the sample would fall in step with data that repeats.
+/// One row in each `stride`, of the `count` rows that come after `before` others. Its place varies,
+/// or the sample would fall in step with data that repeats.
 pub fn sampled(stride: usize, before: usize, count: usize) -> impl Iterator<Item = usize> {
     let stride = stride.max(1);
     let pick =

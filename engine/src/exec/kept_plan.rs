@@ -55,7 +55,8 @@ pub(super) fn splits_in(plan: &LogicalPlan, settings: &Settings) -> Vec<u64> {
     splits
 }
 
-/// A fingerprint of `bound`, and its tables. Hashing it whole would visit a shared subplan at each use.
+/// A fingerprint of `bound`, and its tables. Hashing it whole would visit a shared subplan at each
+/// use.
 fn survey(bound: &LogicalPlan, settings: &Settings) -> (u64, Vec<Source>) {
     let (mut hasher, mut sources) = (DefaultHasher::new(), Vec::new());
     splits_in(bound, settings).hash(&mut hasher);

@@ -146,7 +146,8 @@ impl Operator for NumberKeysExec {
 
 #[derive(Clone)]
 pub struct RecallKeysExec {
-    /// For each output, a column of the input, and which key of which numbers it stands for, if any.
+    /// For each output, a column of the input, and which key of which numbers it stands for, if
+    /// any.
     pub outputs: Vec<(usize, Option<NumberedKey>)>,
     pub schema: SchemaRef,
 }

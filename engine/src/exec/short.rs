@@ -134,7 +134,8 @@ impl ShortPlan {
                 batches.iter().map(RecordBatch::num_rows).sum::<usize>() <= MAX_ROWS
             }
             Self::Cached(scan) => scan.reads_at_most(MAX_CHUNKS),
-            // The optimizer would spare the rows past a limit from being computed, and so from failing.
+            // The optimizer would spare the rows past a limit from being computed, and so from
+            // failing.
             Self::Limit(input, _) if matches!(**input, Self::Project { .. }) => {
                 !input.reads_tables()
             }

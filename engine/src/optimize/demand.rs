@@ -26,8 +26,8 @@ impl Demand {
     }
 }
 
-/// For the shared subplans that only `plan` reads. `plan` has been optimized, so that its filters are
-/// just above the readers.
+/// For the shared subplans that only `plan` reads. `plan` has been optimized, so that its filters
+/// are just above the readers.
 pub fn demands(plan: &LogicalPlan) -> HashMap<usize, Demand> {
     let (mut readers, mut filters) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
     walk_plan(plan, &mut |node| {

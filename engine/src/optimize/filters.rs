@@ -1,6 +1,7 @@
 //! Moves filters down, but not past a marker whose result depends on which rows reach it.
 //!
-//! DataFusion lets a node stop only conditions that name its columns, and `random() < 0.5` names none.
+//! DataFusion lets a node stop only conditions that name its columns, and `random() < 0.5` names
+//! none.
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::LogicalPlan;

@@ -131,7 +131,8 @@ impl<'a> Resolver<'a> {
             .ok_or_else(|| error!(UNDEFINED_SCHEMA, "schema \"{name}\" does not exist"))
     }
 
-    /// The schemas on the search path that exist and may be used, with or without those searched unasked.
+    /// The schemas on the search path that exist and may be used, with or without those searched
+    /// unasked.
     pub fn search_path(&self, with_implicit: bool) -> Vec<&Schema> {
         let settings = self.context.settings();
         let listed = || settings.search_path.iter().map(String::as_str);
@@ -198,7 +199,8 @@ impl<'a> Resolver<'a> {
         self.accessible_relation(self.catalog.table_with_part(oid)?.oid)
     }
 
-    /// A view's text may hold secrets, such as paths, so it is shown only to those who may use the view.
+    /// A view's text may hold secrets, such as paths, so it is shown only to those who may use the
+    /// view.
     pub(crate) fn view_sql<'r>(&self, view: &'r Relation) -> Option<&'r str> {
         view.query().filter(|_| self.rights().may_know(view)).map(|own| own.sql.as_str())
     }

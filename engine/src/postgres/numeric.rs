@@ -331,8 +331,8 @@ impl Numeric {
             .map_or_else(|| Self::from_big_at(&(self.to_big() / divisor.to_big()), scale), Ok)
     }
 
-    /// The rounded quotient of the coefficients, with `shift` more digits. Each step takes as many as
-    /// leave the remainder within 128 bits.
+    /// The rounded quotient of the coefficients, with `shift` more digits. Each step takes as many
+    /// as leave the remainder within 128 bits.
     fn long_quotient(self, divisor: Self, mut shift: i32) -> Option<i128> {
         const LEAST_STEP: i32 = 8;
         let step = Some(MAX_DIGITS - divisor.digits()).filter(|&step| step >= LEAST_STEP)?;

@@ -26,7 +26,8 @@ pub const TABLES: &[SystemTable] = &[
     },
 ];
 
-/// What dropping the needed object does: it is refused, or takes the other along, or the two are one.
+/// What dropping the needed object does: it is refused, or takes the other along, or the two are
+/// one.
 const NORMAL: char = 'n';
 const AUTOMATIC: char = 'a';
 const INTERNAL: char = 'i';

@@ -1,4 +1,5 @@
-//! The tables of `pg_catalog` that list the databases, the time zones and the connection's settings.
+//! The tables of `pg_catalog` that list the databases, the time zones and the connection's
+//! settings.
 
 use std::time::Duration;
 

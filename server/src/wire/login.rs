@@ -210,7 +210,8 @@ async fn exchange(
 /// The settings in a start-up packet: those in `options`, as `-c name=value` or `--name=value`,
 /// and then the other parameters.
 fn settings_in(mut parameters: BTreeMap<String, String>) -> Result<Vec<(String, String)>, Error> {
-    // A backslash keeps the space after it, and the packet can hold no zero byte to confuse with ours.
+    // A backslash keeps the space after it, and the packet can hold no zero byte to confuse with
+    // ours.
     let options = parameters.remove("options").unwrap_or_default().replace("\\ ", "\0");
     let mut settings = Vec::new();
     for word in options.split_ascii_whitespace().filter(|word| *word != "-c") {

@@ -1,5 +1,5 @@
-//! Random filters, aggregates, joins and windows over random tables give the same answers on the tuned path as
-//! on DataFusion's plain operators, whether cached or read from Parquet's pages.
+//! Random filters, aggregates, joins and windows over random tables give the same answers on the
+//! tuned path as on DataFusion's plain operators, whether cached or read from Parquet's pages.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! Rewrites that save work: where each applies, where it must not, and that the answers stay the same.
+//! Rewrites that save work: where each applies, where it must not, and that the answers stay the
+//! same.
 
 use tokio_postgres::Client;
 

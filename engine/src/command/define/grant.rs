@@ -145,22 +145,13 @@ impl Connection {
             Class::Schema if !names.is_empty() => {
                 for name in names {
                     let schema = self.changeable_schema("GRANT", name.last())?;
+                    let amendment = |this: &Self, own: &firesteel_catalog::Schema| {
+                        this.amendment(change, (&own.access, class), ("schema", &own.name), &rights)
+                    };
                     // So that only those with a say can make others wait.
-                    let amendment = self.amendment(
-                        change,
-                        (&schema.access, class),
-                        ("schema", &schema.name),
-                        &rights,
-                    )?;
-                    if !amendment.grants.is_empty() {
+                    if !amendment(self, &schema)?.grants.is_empty() {
                         let mut schema = self.lock_schema(schema.oid).await?;
-                        let amendment = self.amendment(
-                            change,
-                            (&schema.access, class),
-                            ("schema", &schema.name),
-                            &rights,
-                        )?;
-                        amendment.make(&mut schema.access)?;
+                        amendment(self, &schema)?.make(&mut schema.access)?;
                         self.apply(Change::ReplaceSchema(schema))?;
                     }
                 }
@@ -217,7 +208,8 @@ impl Connection {
         Ok(found.into_iter().cloned().collect())
     }
 
-    /// Puts `relation` in place of the one that this transaction has locked, from which only its access differs.
+    /// Puts `relation` in place of the one that this transaction has locked, from which only its
+    /// access differs.
     pub(super) fn store_access(&mut self, relation: Relation) -> Result<()> {
         if relation.is_transient() {
             let (database, oid, access) =

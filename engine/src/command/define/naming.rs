@@ -113,7 +113,8 @@ impl Need {
 }
 
 impl Connection {
-    /// Locks what [`find`] gives, which the current role must own. `noun` is what to call it if it is missing.
+    /// Locks what [`find`] gives, which the current role must own. `noun` is what to call it if it
+    /// is missing.
     pub(super) async fn lock_object(
         &mut self,
         action: &str,

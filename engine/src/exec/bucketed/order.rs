@@ -60,7 +60,8 @@ impl Sorted {
     }
 }
 
-/// Where each partition starts, and each row as an integer that sorts as it does and ends in its number.
+/// Where each partition starts, and each row as an integer that sorts as it does and ends in its
+/// number.
 fn coded(
     partitions: &[usize],
     count: usize,

@@ -84,7 +84,8 @@ impl FileScanExec {
         Ok(Sample { values, statistics, rows_read, bounds })
     }
 
-    /// Estimates the rows that pass a filter of some `columns`, given the `share` of a sample that does.
+    /// Estimates the rows that pass a filter of some `columns`, given the `share` of a sample that
+    /// does.
     pub fn estimate_rows(
         &self,
         columns: &[usize],

@@ -49,8 +49,8 @@ impl Index {
     }
 }
 
-/// Whether so few rows have repeated a group that there are likely more groups than a table may hold.
-/// Random keys repeat in proportion to the share of them that has been seen.
+/// Whether so few rows have repeated a group that there are likely more groups than a table may
+/// hold. Random keys repeat in proportion to the share of them that has been seen.
 fn is_futile(groups: usize, rows: usize) -> bool {
     let expected = (rows / 32).min(groups * groups / (2 * MAX_HASHED_GROUPS));
     groups >= TRIAL_GROUPS && rows - groups < expected

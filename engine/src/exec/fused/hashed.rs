@@ -60,7 +60,8 @@ impl Hashed {
     }
 
     /// Writes the number of each row's key to `out`. Slots are read first, then the keys that they
-    /// lead to, each with its cache misses overlapped. Only what is left takes the branching search.
+    /// lead to, each with its cache misses overlapped. Only what is left takes the branching
+    /// search.
     pub fn number(&mut self, hashes: &[u64], store: &mut impl Store, out: &mut [u32]) {
         self.make_room(out.len());
         let mask = self.slots.len() - 1;

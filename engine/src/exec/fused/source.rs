@@ -136,7 +136,8 @@ impl Selector {
 pub struct Cursor {
     chunks: Chunks,
     selector: Selector,
-    /// Those that the selector reads. Files give the others only for a chunk in which it finds rows.
+    /// Those that the selector reads. Files give the others only for a chunk in which it finds
+    /// rows.
     tested_columns: Vec<usize>,
 }
 

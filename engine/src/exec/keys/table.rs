@@ -75,8 +75,9 @@ impl IntegerTable {
         }
     }
 
-    /// Looks in the first two slots of each key, which needs no branches and finds nearly all. Gives
-    /// the rows whose keys may be further on, and if `ABSENT`, also those whose keys are not here.
+    /// Looks in the first two slots of each key, which needs no branches and finds nearly all.
+    /// Gives the rows whose keys may be further on, and if `ABSENT`, also those whose keys are not
+    /// here.
     #[inline]
     fn find_near<'o, const ABSENT: bool>(
         &self,

@@ -137,7 +137,8 @@ impl Planner<'_> {
         let map_tasks = input.partitions().max(self.executor.resources.threads) as f64;
         let is_small = most.is_some_and(|most| most * map_tasks < MIN_SHUFFLED_STATES);
         let partitions = if is_small { 1 } else { self.settings.shuffle_partitions };
-        // An ordered aggregate's partial state is its whole input, so a map-side step gains nothing.
+        // An ordered aggregate's partial state is its whole input, so a map-side step gains
+        // nothing.
         let is_ordered = calls.iter().any(|call| !call.order_bys().is_empty());
         // Threads that take chunks as they come would lose the order of a sorted view.
         let shows_order = input.partitions() == 1

@@ -84,8 +84,8 @@ impl Planner<'_> {
         inline_single_uses(plan.clone().transform_down(replace).sql()?.data)
     }
 
-    /// Equal only for plans with the same rows and columns. A plan that may fail has none, as it might
-    /// fail on rows that its readers' filters would have kept from it.
+    /// Equal only for plans with the same rows and columns. A plan that may fail has none, as it
+    /// might fail on rows that its readers' filters would have kept from it.
     fn identity(&self, plan: &LogicalPlan) -> Option<u64> {
         let signature = Signature::of(Some(plan).filter(|plan| !may_fail(plan))?)?;
         // A signature is the same for every version of a table.

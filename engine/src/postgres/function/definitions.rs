@@ -14,7 +14,8 @@ use crate::postgres::value::{ListShape, build, collect};
 const RELATION: Type = Type::of(Base::RegClass);
 
 pub fn register(r: &mut Registry) {
-    // Views and expressions are kept as SQL, so there is nothing to turn back into it, or to lay out.
+    // Views and expressions are kept as SQL, so there is nothing to turn back into it, or to lay
+    // out.
     for layout in [&[][..], &[Type::BOOL]] {
         let with_layout = |parameters: &[Type]| [parameters, layout].concat();
         r.fixed("pg_get_expr", &with_layout(&[Type::TEXT, Type::OID]), Type::TEXT, |call| {

@@ -21,7 +21,8 @@ use crate::storage::Request;
 pub struct PageIndex {
     pub footer: Arc<ParquetMetaData>,
     pub group: usize,
-    /// For each of a request's columns, its place in the file, if its values are stored as they are.
+    /// For each of a request's columns, its place in the file, if its values are stored as they
+    /// are.
     pub leaves: Vec<Option<usize>>,
 }
 

@@ -28,7 +28,8 @@ const UNIQUE_SHARE: f64 = 0.9;
 /// What an aggregate reads.
 pub struct Grouped {
     pub input: Side,
-    /// For each key of the aggregate, what to group by, and how to recall the key if that is its number.
+    /// For each key of the aggregate, what to group by, and how to recall the key if that is its
+    /// number.
     pub keys: Vec<(Expr, Option<NumberedKey>)>,
     pub calls: Vec<Expr>,
 }
@@ -69,7 +70,8 @@ impl Planner<'_> {
             (*streamed, calls) = (subtotals, finals);
         }
         for (number, relation) in relations.iter_mut().enumerate() {
-            // Any but the relation that is streamed has been read whole before a joined row comes out.
+            // Any but the relation that is streamed has been read whole before a joined row comes
+            // out.
             if number != tree.streamed()
                 && tree.rows >= MIN_TUNED_ROWS.max(MIN_REPEATS * relation.planned.rows)
             {

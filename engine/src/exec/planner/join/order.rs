@@ -65,7 +65,8 @@ pub fn key_count(sides: [(Domain, f64); 2], smallest_table: f64) -> f64 {
         sides.map(|(own, rows)| (own.distinct.unwrap_or(smallest_table), own.span, rows));
     let ((fewer, narrow, _), (more, wide, rows)) =
         if one.0 < other.0 { (one, other) } else { (other, one) };
-    // Facts use a small range of a table such as a calendar, and a filter asks for part of that range.
+    // Facts use a small range of a table such as a calendar, and a filter asks for part of that
+    // range.
     let share = narrow.zip(wide).map(|(narrow, wide)| narrow / wide).filter(|&share| share < 0.25);
     share.map_or(more, |share| rows.max(more * share).max(fewer).min(more)).max(1.0)
 }
