@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+import files
 import results
 import tpch
 import wire
@@ -23,7 +24,7 @@ from results import Timings
 from supervisor import Supervisor
 
 MEGABYTE = 1 << 20
-WORKLOADS = [*workloads.WORKLOADS, "writes", "wire"]
+WORKLOADS = [*workloads.WORKLOADS, "files", "writes", "wire"]
 # Only in the last is the storage cache on, which serves a query from its third run.
 MODES = ["cached", "parquet", "parquet-again"]
 EXPENSIVE = "SELECT /*+ COALESCE(1) */ md5(md5(md5(l_comment))) AS digest FROM lineitem"
@@ -131,6 +132,8 @@ def main() -> int:
             if options.json:
                 results.save(options.json, measured)
     faults = [fault for timings in measured for fault in timings.faults]
+    if "files" in options.workloads and not options.queries:
+        faults += files.measure(binary, options.scale, options.runs)
     if "writes" in options.workloads and not options.queries:
         data = tpch.data(options.scale)
         faults += writes.measure(binary, data, options.runs, options.commits)

@@ -13,9 +13,10 @@ use parking_lot::Mutex;
 use crate::lake::{Commit, Lake, Reclaimed};
 use crate::lock::Locks;
 use crate::sequence::{Position, Positions};
+use crate::store::Stores;
 use crate::{
-    Access, Class, DATABASE_OWNER, DataFolder, Oid, PUBLIC_SCHEMA, Privileges, Relation, Result,
-    RowId, Schema, Sequence, Snapshot, Transaction, Type, bail, error,
+    Access, Class, DATABASE_OWNER, DataFolder, Location, Oid, PUBLIC_SCHEMA, Privileges, Relation,
+    Result, RowId, Run, Schema, Sequence, Snapshot, Transaction, Type, bail, error,
 };
 
 /// PostgreSQL keeps lower OIDs for built-in objects, and clients rely on that.
@@ -34,6 +35,14 @@ pub trait Host: Send + Sync {
     fn parse(&self, texts: &ArrayRef, ty: Type) -> Result<ArrayRef>;
 }
 
+/// Where a database is stored.
+pub struct Home<'a> {
+    pub folder: &'a Path,
+    /// For a new database whose data files are not to be in its folder.
+    pub data: Option<&'a Location>,
+    pub stores: &'a Arc<Stores>,
+}
+
 pub struct Catalog {
     head: Mutex<Arc<Snapshot>>,
     /// Held from a commit's validation to its publication.
@@ -49,8 +58,8 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// Opens the database in `folder`, making it if need be. With no folder, it is in memory only.
-    pub fn open(folder: Option<&Path>, host: Box<dyn Host>) -> Result<Arc<Self>> {
+    /// Opens a database, making it if need be. With no home, it is in memory only.
+    pub fn open(home: Option<Home>, host: Box<dyn Host>) -> Result<Arc<Self>> {
         let mut catalog = Self {
             head: Mutex::default(),
             committing: Mutex::default(),
@@ -59,7 +68,7 @@ impl Catalog {
             next_oid: FIRST_USER_OID.into(),
             next_row: 0.into(),
             host,
-            lake: folder.map(Lake::open).transpose()?,
+            lake: home.map(Lake::open).transpose()?,
         };
         let stored = catalog.lake.as_ref().map(|lake| lake.load(&catalog)).transpose()?.flatten();
         let is_new = stored.is_none();
@@ -145,6 +154,15 @@ impl Catalog {
 
     pub fn set_sequence_value(&self, relation: &Relation, value: i64, is_used: bool) -> Result<()> {
         self.positions.set(&relation.name, as_sequence(relation)?, Position { value, is_used })
+    }
+
+    /// Blocks until `run` is on disk, in place of any earlier record of it.
+    pub fn record_run(&self, run: &Run) -> Result<()> {
+        self.lake.as_ref().map_or(Ok(()), |lake| lake.record_run(run))
+    }
+
+    pub fn recorded_runs(&self) -> Result<Vec<Run>> {
+        self.lake.as_ref().map_or(Ok(Vec::new()), Lake::runs)
     }
 
     /// The commits that VACUUM has not yet expired, oldest first.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::snapshot::new_stamp;
 use crate::{
-    Edit, Error, Host, Oid, Relation, RelationKind, Result, Schema, Snapshot, bail, error,
+    Edit, Error, Host, Job, LoadedFiles, Oid, Relation, RelationKind, Result, Rows, Schema,
+    Snapshot, Trigger, bail, error,
 };
 
 /// A change checks its own preconditions, because it is applied again whenever another
@@ -20,6 +21,14 @@ pub enum Change {
     ReplaceRelation(Relation),
     DropRelations(Vec<Oid>),
     Edit(Oid, Edit),
+    /// Notes files as loaded into a table, or with none, forgets all that were.
+    Load(Oid, Option<LoadedFiles>),
+    /// Adds a job, or replaces the one with its OID.
+    PutJob {
+        job: Arc<Job>,
+        is_new: bool,
+    },
+    DropJobs(Vec<Oid>),
 }
 
 impl Change {
@@ -39,19 +48,23 @@ impl Change {
             Self::CreateRelation(relation) => store_relation(snapshot, relation.clone(), None)?,
             Self::ReplaceRelation(relation) => replace_relation(snapshot, relation.clone(), host)?,
             Self::DropRelations(oids) => drop_relations(snapshot, oids)?,
-            Self::Edit(oid, edit) => {
-                let relation = snapshot.relations.get_mut(oid).ok_or_else(dropped_concurrently)?;
-                let RelationKind::Table(table) = &mut Arc::make_mut(relation).kind else {
-                    return Err(Error::internal("rows were written to something but a table"));
-                };
-                return table.rows.apply(edit, host);
+            Self::Edit(oid, edit) => return rows_of(snapshot, *oid)?.apply(edit, host),
+            Self::Load(oid, files) => {
+                let loaded = &mut rows_of(snapshot, *oid)?.loaded;
+                match files {
+                    Some(files) => loaded.extend(files.clone()),
+                    None => loaded.clear(),
+                }
+                return Ok(());
             }
+            Self::PutJob { job, is_new } => return store_job(snapshot, job, *is_new),
+            Self::DropJobs(oids) => return drop_jobs(snapshot, oids),
         }
         snapshot.definitions_version = new_stamp();
         Ok(())
     }
 
-    /// The schemas and relations that it changes.
+    /// The schemas, relations and jobs that it changes.
     pub(crate) fn subjects(&self) -> &[Oid] {
         match self {
             Self::CreateSchema(Schema { oid, .. })
@@ -59,14 +72,48 @@ impl Change {
             | Self::CreateRelation(Relation { oid, .. })
             | Self::ReplaceRelation(Relation { oid, .. })
             | Self::DropSchema(oid)
+            | Self::Load(oid, _)
             | Self::Edit(oid, _) => std::slice::from_ref(oid),
-            Self::DropRelations(oids) => oids,
+            Self::PutJob { job, .. } => std::slice::from_ref(&job.oid),
+            Self::DropRelations(oids) | Self::DropJobs(oids) => oids,
         }
     }
 }
 
 fn dropped_concurrently() -> Error {
     error!(SERIALIZATION_FAILURE, "could not serialize access due to a concurrent DROP")
+}
+
+fn rows_of(snapshot: &mut Snapshot, table: Oid) -> Result<&mut Rows> {
+    let relation = snapshot.relations.get_mut(&table).ok_or_else(dropped_concurrently)?;
+    match &mut Arc::make_mut(relation).kind {
+        RelationKind::Table(table) => Ok(&mut table.rows),
+        _ => Err(Error::internal("rows were written to something but a table")),
+    }
+}
+
+fn store_job(snapshot: &mut Snapshot, job: &Arc<Job>, is_new: bool) -> Result<()> {
+    if snapshot.job_named(&job.name).is_some_and(|other| other.oid != job.oid) {
+        bail!(DUPLICATE_OBJECT, "job \"{}\" already exists", job.name);
+    }
+    if snapshot.jobs.insert(job.oid, job.clone()).is_none() && !is_new {
+        return Err(dropped_concurrently());
+    }
+    let mut earlier = job;
+    while let Trigger::After(oid) = earlier.trigger {
+        if oid == job.oid {
+            bail!(INVALID_RECURSION, "job \"{}\" would run after itself", job.name);
+        }
+        earlier = snapshot.jobs.get(&oid).ok_or_else(dropped_concurrently)?;
+    }
+    Ok(())
+}
+
+fn drop_jobs(snapshot: &mut Snapshot, oids: &[Oid]) -> Result<()> {
+    let dropped: Vec<_> = oids.iter().filter_map(|oid| snapshot.jobs.remove(oid)).collect();
+    let is_awaited =
+        |job: &&Arc<Job>| snapshot.jobs().any(|own| own.trigger == Trigger::After(job.oid));
+    dropped.iter().find(is_awaited).map_or(Ok(()), |job| Err(has_dependents("job", &job.name)))
 }
 
 fn store_schema(snapshot: &mut Snapshot, schema: Schema) -> Result<()> {

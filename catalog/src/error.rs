@@ -21,6 +21,7 @@ macro_rules! sql_states {
 
 sql_states! {
     SUCCESS = "00000",
+    CANNOT_CONNECT = "08001",
     PROTOCOL_VIOLATION = "08P01",
     FEATURE_NOT_SUPPORTED = "0A000",
     PRIVILEGE_NOT_REVOKED = "01006",
@@ -123,6 +124,8 @@ sql_states! {
     IDLE_SESSION = "57P05",
     IO_ERROR = "58030",
     UNDEFINED_FILE = "58P01",
+    DUPLICATE_FILE = "58P02",
+    REMOTE_ERROR = "HV000",
     INTERNAL_ERROR = "XX000",
     DATA_CORRUPTED = "XX001",
 }
@@ -219,6 +222,12 @@ impl Error {
         self
     }
 
+    /// The same, once it has been turned into a position.
+    pub fn without_position(mut self) -> Self {
+        self.0.position = None;
+        self
+    }
+
     /// Turns the line and column into the character position that clients expect.
     pub fn positioned_in(mut self, sql: &str) -> Self {
         if let Some((line, column)) = self.0.line_and_column.take() {
@@ -276,6 +285,9 @@ impl From<io::Error> for Error {
 impl From<&io::Error> for Error {
     fn from(cause: &io::Error) -> Self {
         use io::ErrorKind::*;
+        if let Some(own) = cause.get_ref().and_then(|inner| inner.downcast_ref::<Self>()) {
+            return own.clone();
+        }
         let state = match cause.kind() {
             NotFound => SqlState::UNDEFINED_FILE,
             PermissionDenied => SqlState::INSUFFICIENT_PRIVILEGE,

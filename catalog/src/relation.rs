@@ -1,13 +1,13 @@
 //! Tables, views and sequences. These are stored as JSON, so a field's name is part of the format.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Class, Error, Result, Rule, Sequence, Table, Type};
+use crate::{Access, Class, Error, Location, Result, Rule, Sequence, Table, Type};
 
 pub type Oid = u32;
 
@@ -93,6 +93,8 @@ pub enum RelationKind {
     Table(Table),
     /// A table over files that belong to someone else.
     Files(FileSource),
+    /// A table of another PostgreSQL server.
+    Remote(RemoteTable),
     View(View),
     Sequence(Sequence),
     /// A table whose rows the engine makes from its own state when it is read.
@@ -250,14 +252,51 @@ pub enum FileFormat {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileSource {
     /// A file, a folder, or a pattern with wildcards.
-    pub location: PathBuf,
+    pub location: Location,
     pub format: FileFormat,
     pub options: BTreeMap<String, String>,
-    /// If not, the table's columns follow the files as they change.
     pub has_declared_columns: bool,
+    /// Whether it keeps the columns that its files had when it was defined. With neither this nor
+    /// declared ones, the columns follow the files as they change.
+    #[serde(default)]
+    pub has_fixed_columns: bool,
+    /// The columns whose values were in the names of folders when it was defined.
+    #[serde(default)]
+    pub folder_columns: Vec<String>,
+    #[serde(default)]
+    pub is_crawled: bool,
     /// Whether the table came from the command line.
     #[serde(skip)]
     pub is_for_this_run: bool,
+}
+
+impl FileSource {
+    pub fn new(location: Location, format: FileFormat, options: BTreeMap<String, String>) -> Self {
+        Self {
+            location,
+            format,
+            options,
+            has_declared_columns: false,
+            has_fixed_columns: false,
+            folder_columns: Vec::new(),
+            is_crawled: false,
+            is_for_this_run: false,
+        }
+    }
+
+    pub fn follows_files(&self) -> bool {
+        !self.has_declared_columns && !self.has_fixed_columns
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RemoteTable {
+    /// libpq's keywords, such as `host`, but never `password`.
+    pub connection: BTreeMap<String, String>,
+    /// As that server's SQL writes it.
+    pub table: String,
+    /// The key of its password, which is kept outside the catalog.
+    pub secret: Option<u64>,
 }
 
 /// Stores an `Arc` as what it points to.

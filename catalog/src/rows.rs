@@ -134,11 +134,27 @@ pub struct Located {
     pub missing: RowIds,
 }
 
+/// A file whose rows COPY INTO has taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LoadedFile {
+    pub bytes: u64,
+    pub modified: Option<i64>,
+    /// In microseconds since 1970.
+    pub loaded: i64,
+    /// Whether none of it could be read, so that it may be tried again once it has changed.
+    pub is_rejected: bool,
+}
+
+/// By their locations.
+pub type LoadedFiles = OrdMap<Arc<str>, LoadedFile>;
+
 /// Immutable, and cheap to clone and to change.
 #[derive(Clone, Default)]
 pub struct Rows {
     pub files: OrdMap<RowId, Part<DataFile>>,
     pub inlined: Vector<Part<Inlined>>,
+    /// It outlasts the rows, so that clearing a table does not make its files new again.
+    pub loaded: LoadedFiles,
     version: u64,
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, FIRST_USER_OID, Oid, Relation, Result, bail};
+use crate::{Access, FIRST_USER_OID, Job, Oid, Relation, Result, bail};
 
 /// The OID that PostgreSQL gives to `public`.
 pub const PUBLIC_SCHEMA: Oid = 2200;
@@ -54,6 +54,7 @@ pub struct Snapshot {
     pub(crate) schema_names: OrdMap<String, Oid>,
     pub(crate) schemas: OrdMap<Oid, Schema>,
     pub(crate) relations: OrdMap<Oid, Arc<Relation>>,
+    pub(crate) jobs: OrdMap<Oid, Arc<Job>>,
     /// Pairs of a relation and one that needs it.
     needs: OrdSet<(Oid, Oid)>,
     /// The table that has each index or key, by its schema and name.
@@ -91,6 +92,18 @@ impl Snapshot {
 
     pub fn relation_named(&self, schema: Oid, name: &str) -> Option<&Arc<Relation>> {
         self.relation(*self.schema(schema)?.relations.get(name)?)
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
+        self.jobs.values()
+    }
+
+    pub fn job(&self, oid: Oid) -> Option<&Arc<Job>> {
+        self.jobs.get(&oid)
+    }
+
+    pub fn job_named(&self, name: &str) -> Option<&Arc<Job>> {
+        self.jobs().find(|job| job.name == name)
     }
 
     pub fn table_with_index(&self, schema: Oid, name: &str) -> Option<&Arc<Relation>> {

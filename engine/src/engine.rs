@@ -13,17 +13,19 @@ mod databases;
 mod store;
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(crate) use database::Shared;
 pub(crate) use databases::{Databases, Listing};
-use firesteel_catalog::{Change, Class, Relation, RelationKind, Result, SUPERUSER_OID, bail};
+use firesteel_catalog::{
+    Change, Class, Location, Relation, RelationKind, Result, SUPERUSER_OID, bail,
+};
 pub use store::create_private_folder;
 
 use crate::access::Verifier;
 use crate::connection::Connection;
-use crate::storage;
+use crate::storage::Discovered;
 
 /// The database that the first start creates, and that cannot be dropped.
 pub const DATABASE: &str = "firesteel";
@@ -38,6 +40,10 @@ pub struct Config {
     pub memory_limit: Option<usize>,
     /// By default, one for each core.
     pub threads: Option<usize>,
+    /// A place on S3 under which each new database gets a folder for its data files.
+    pub storage: Option<Location>,
+    /// Bytes of the local disk for what was read from S3. By default, 10 GB.
+    pub remote_cache: Option<u64>,
 }
 
 /// Who connects, once the caller has made sure of that.
@@ -82,12 +88,19 @@ impl Engine {
         self.0.roles.set_superuser_password(password)
     }
 
+    /// Has jobs run from now on. Call it once the tables of [`Self::add_tables`] are there.
+    pub fn start_jobs(&self) {
+        let scheduler =
+            crate::jobs::keep_schedule(Arc::downgrade(&self.0), self.0.jobs_changed.clone());
+        self.0.resources.queries.spawn(scheduler);
+    }
+
     /// Makes tables of a file, or of each data file and sub-folder in a folder. They are in the
     /// schema `public` of [`DATABASE`], and last until the engine stops.
     ///
     /// Gives the tables' names, and remarks for the user. A table whose files cannot be read is
     /// still made, and says what is wrong when it is queried.
-    pub fn add_tables(&self, path: &Path) -> Result<(Vec<String>, Vec<String>)> {
+    pub fn add_tables(&self, path: &Location) -> Result<(Vec<String>, Vec<String>)> {
         let database = self.0.get(DATABASE)?;
         let (mut transaction, mut names, mut remarks) =
             (database.catalog.begin(), Vec::new(), Vec::new());
@@ -95,34 +108,42 @@ impl Engine {
         let Some(public) = public else {
             bail!(
                 UNDEFINED_SCHEMA,
-                "there is no schema \"public\" for the tables of \"{}\": start without that path, \
-                 and run CREATE SCHEMA public",
-                path.display()
+                "there is no schema \"public\" for the tables of \"{path}\": start without that path, \
+                 and run CREATE SCHEMA public"
             );
         };
-        let (found, roles) = (storage::discover(path)?, self.0.roles.head());
+        let (found, roles) =
+            (database.files.discover(path, &Default::default())?, self.0.roles.head());
         let is_alone = found.len() == 1;
-        for (name, source) in found {
-            let source = match source {
-                Ok(source) => source,
+        for Discovered { name, location, source, table } in found {
+            let mut source = match source {
+                Ok(Some(source)) => source,
+                Ok(None) if location == *path && path.as_path().is_none_or(|own| own.is_file()) => {
+                    bail!(
+                        WRONG_OBJECT_TYPE,
+                        "\"{path}\" is not named as a Parquet, CSV or JSON file"
+                    )
+                }
+                Ok(None) => continue,
                 Err(error) if is_alone => return Err(error),
                 Err(error) => {
                     remarks.push(format!("no table was made for {name}: {error}"));
                     continue;
                 }
             };
-            let name = storage::column_names(&[name]).concat();
+
             if let Some(other) = transaction.snapshot().relation_named(public, &name) {
                 return refuse_second(other, &source.location);
             }
-            let opened = database.files.open(&source, None);
-            remarks.extend(
-                opened.as_ref().map_or_else(
-                    |error| vec![error.to_string()],
-                    |table| table.notices().collect(),
-                ),
-            );
-            let columns = opened.map(|table| table.columns).unwrap_or_default();
+            let mut columns = Vec::new();
+            match table.transpose() {
+                Ok(Some(table)) => {
+                    remarks.extend(table.notices());
+                    (source, columns) = table.into_definition();
+                }
+                failed => remarks.extend(failed.err().map(|error| error.to_string())),
+            }
+            source.is_for_this_run = true;
             let oid = database.catalog.oid_for_path_table(&name)?;
             let mut relation =
                 Relation::new(oid, public, &name, columns, RelationKind::Files(source));
@@ -137,8 +158,8 @@ impl Engine {
 }
 
 /// The table over `path` would have the name of `first`.
-fn refuse_second<T>(first: &Relation, path: &Path) -> Result<T> {
-    let (path, name, noun) = (path.display(), &first.name, first.noun());
+fn refuse_second<T>(first: &Relation, path: &Location) -> Result<T> {
+    let (name, noun) = (&first.name, first.noun());
     match &first.kind {
         RelationKind::Files(source) if source.is_for_this_run => bail!(
             DUPLICATE_TABLE,

@@ -22,10 +22,12 @@ mod engine;
 mod error;
 mod exec;
 mod host;
+mod jobs;
 mod optimize;
 mod parse;
 mod plan;
 pub mod postgres;
+mod remote;
 mod resources;
 mod storage;
 mod system;
@@ -36,7 +38,9 @@ pub use bind::Parameter;
 pub use connection::{Connection, Format, Outcome, Portal, Prepared, Rows, TransactionStatus};
 pub use copy::{CopyIn, CopyMessages, CopyOut};
 pub use engine::{Config, DATABASE, Engine, Login, SUPERUSER, create_private_folder};
-pub use firesteel_catalog::{Base, Column, Error, Modifier, Result, SqlState, Type, bail, error};
+pub use firesteel_catalog::{
+    Base, Column, Error, Location, Modifier, Result, SqlState, Type, bail, error,
+};
 pub use parse::{Statement, parse};
 
 #[cfg(test)]

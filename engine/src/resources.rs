@@ -12,9 +12,10 @@ use datafusion::execution::memory_pool::{
 };
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionConfig;
+pub use firesteel_catalog::store::network::blocking;
 use firesteel_catalog::{Result, error};
 use tempfile::TempDir;
-use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::cache::Evictor;
 use crate::error::{DataFusionResult, FromDataFusion};
@@ -217,14 +218,5 @@ impl MemoryPool for Pool {
 impl fmt::Display for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {} are in use", self.reserved(), self.limit)
-    }
-}
-
-/// Runs work that waits for the disk, or computes for long, without holding up the other tasks
-/// of this thread.
-pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
-    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
-        _ => work(),
     }
 }

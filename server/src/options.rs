@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Options {
-    /// Files and folders to serve as tables. In a folder, each data file and each sub-folder is one.
-    #[arg(value_name = "PATH")]
-    pub paths: Vec<PathBuf>,
+    /// Files, folders and s3:// URLs to serve as tables. In a folder, each data file and each
+    /// sub-folder is one.
+    #[arg(value_name = "PATH|URL")]
+    pub paths: Vec<String>,
 
     /// Serve TPC-H sample tables, which are generated on first use.
     #[arg(long, env = "FIRESTEEL_DEMO", value_parser = clap::builder::BoolishValueParser::new())]
@@ -23,6 +24,14 @@ pub struct Options {
     /// Memory for queries, caches and temporary tables, such as 8GB [default: 3/4 of the machine's].
     #[arg(long, env = "FIRESTEEL_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
+
+    /// An s3:// URL under which new databases keep their data files [default: the data folder].
+    #[arg(long, env = "FIRESTEEL_STORAGE", value_name = "URL")]
+    pub storage: Option<String>,
+
+    /// Room in the data folder for what was read from S3 [default: 10GB].
+    #[arg(long, env = "FIRESTEEL_REMOTE_CACHE", value_name = "SIZE", value_parser = parse_size)]
+    pub remote_cache: Option<usize>,
 
     /// A PEM certificate chain to use in place of a generated certificate.
     #[arg(long, env = "FIRESTEEL_TLS_CERT", value_name = "FILE", requires = "tls_key")]

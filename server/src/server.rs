@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use firesteel_engine::{Config, DATABASE, Engine, SUPERUSER};
+use firesteel_engine::{Config, DATABASE, Engine, Location, SUPERUSER};
 
 use crate::data_dir::DataDir;
 use crate::wire::{self, Gate};
@@ -46,17 +46,23 @@ impl Server {
             data_dir: Some(data_dir.root().to_owned()),
             memory_limit: options.memory_limit,
             threads: None,
+            storage: options.storage.as_deref().map(Location::parse).transpose()?,
+            remote_cache: options.remote_cache.map(|bytes| bytes as u64),
         })?;
         engine.set_superuser_password(&password)?;
         let samples = options.demo.then(|| demo::ensure_generated(&data_dir)).transpose()?;
-        for path in samples.iter().chain(&options.paths) {
-            let (tables, remarks) = engine.add_tables(path)?;
+        let samples = samples.map(|own| Location::on_disk(&own));
+        for path in samples.into_iter().chain(options.paths.iter().map(|own| Location::parse(own)))
+        {
+            let path = path?;
+            let (tables, remarks) = engine.add_tables(&path)?;
             remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
             match tables.is_empty() {
-                true => tracing::warn!("{} has no Parquet, CSV or JSON file", path.display()),
-                false => tracing::info!("tables from {}: {}", path.display(), tables.join(", ")),
+                true => tracing::warn!("{path} has no Parquet, CSV or JSON file"),
+                false => tracing::info!("tables from {path}: {}", tables.join(", ")),
             }
         }
+        engine.start_jobs();
         let gate = Gate::new(engine, acceptor, &certificate, !address.ip().is_loopback());
         Ok(Self { listener, address, gate: Arc::new(gate), password_file })
     }

@@ -49,7 +49,9 @@ impl Lake {
     ) -> Result<()> {
         let is_stored = |&oid: &Oid| {
             [before, after].iter().any(|snapshot| {
-                stored_relation(snapshot, oid).is_some() || stored_schema(snapshot, oid).is_some()
+                stored_relation(snapshot, oid).is_some()
+                    || stored_schema(snapshot, oid).is_some()
+                    || snapshot.job(oid).is_some()
             })
         };
         let subjects = subjects.iter().copied().filter(is_stored).collect_vec();
@@ -122,7 +124,8 @@ impl<'a> Writing<'a> {
             }
             self.contents(old, new, is_redefined(&pair))?;
         }
-        Ok(())
+        let mut jobs = subjects.iter().filter(|&&oid| before.job(oid).or(after.job(oid)).is_some());
+        jobs.try_for_each(|&oid| self.job(oid, after.job(oid).map(AsRef::as_ref)))
     }
 
     fn contents(
@@ -139,6 +142,7 @@ impl<'a> Writing<'a> {
         let [before, after] = [old, new].map(|relation| {
             relation.and_then(Relation::table).map_or(&none, |Table { rows, .. }| rows)
         });
+        self.loaded_files(relation.oid, &before.loaded, &after.loaded)?;
         let (file_rows, bytes) = self.files(relation, before, after)?;
         // Inlined rows move to the new definition's table, so that one table has all that are live.
         self.inlined(relation, if is_redefined { &none } else { before }, after)?;

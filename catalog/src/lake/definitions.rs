@@ -5,9 +5,12 @@ use serde::Serialize;
 use super::commit::Writing;
 use super::naming::{StoredType, quoted, stored_names};
 use super::{Sql, new_uuid};
-use crate::{Base, Column, ColumnId, Error, Layout, Oid, Relation, Result, Schema, Snapshot, Type};
+use crate::{
+    Base, Column, ColumnId, Error, Job, Layout, Oid, Relation, Result, Schema, Snapshot, Type,
+};
 
 pub(super) const SCHEMA: &str = "schema";
+pub(super) const JOB: &str = "job";
 pub(super) const RELATION: &str = "relation";
 
 /// Each table with records that a definition begins and ends, and its column of their owner.
@@ -62,6 +65,16 @@ impl Writing<'_> {
             name = format!("{name}_{oid}");
         }
         Ok(name)
+    }
+
+    pub(super) fn job(&mut self, oid: Oid, new: Option<&Job>) -> Result<()> {
+        self.end(VERSIONED[0], oid)?;
+        match new {
+            Some(job) => self.begin(oid, JOB, job),
+            None => {
+                self.sql.run("DELETE FROM firesteel_job_run WHERE job_id = ?1", [oid]).map(drop)
+            }
+        }
     }
 
     pub(super) fn end_schema(&mut self, schema: &Schema, is_dropped: bool) -> Result<()> {

@@ -19,7 +19,7 @@ use roaring::RoaringBitmap;
 use super::commit::Writing;
 use super::load::Reading;
 use super::{Sql, VISIBLE};
-use crate::{DataFile, Error, Oid, Relation, Result, error};
+use crate::{DataFile, Error, FileHandle, Location, Oid, Relation, Result, error};
 
 /// A commit that deletes more rows than this from one file writes a delete file.
 const MAX_INLINED: u64 = 1000;
@@ -41,11 +41,11 @@ impl Writing<'_> {
         }
         // A data file has one delete file at a time.
         let folder = &table.as_table()?.definition.folder;
-        if let Some(earlier) = self.end_delete_file(file)? {
-            positions |= read_positions(&self.data.root.join(folder).join(earlier))?;
+        if let Some((name, bytes)) = self.end_delete_file(file)? {
+            positions |= read_positions(&self.data.handle(folder, name, true), bytes)?;
         }
         let handle = self.data.new_file(folder, "")?;
-        let (bytes, footer) = write_positions(&handle.path, &file.handle.path, &positions)
+        let (bytes, footer) = write_positions(&handle.draft(), &file.handle.location, &positions)
             .and_then(|written| handle.finish(&written))
             .map_err(|cause| handle.error(cause))?;
         let [id, file, count, bytes, footer] =
@@ -82,13 +82,15 @@ impl Writing<'_> {
         Ok(())
     }
 
-    /// Gives its path, if there was one.
-    pub(super) fn end_delete_file(&self, file: &DataFile) -> Result<Option<String>> {
-        self.sql.one(
+    /// Gives its path and size, if there was one.
+    pub(super) fn end_delete_file(&self, file: &DataFile) -> Result<Option<(String, i64)>> {
+        let mut ended = self.sql.all(
             "UPDATE ducklake_delete_file SET end_snapshot = ?2
-             WHERE data_file_id = ?1 AND end_snapshot IS NULL RETURNING path",
+             WHERE data_file_id = ?1 AND end_snapshot IS NULL RETURNING path, file_size_bytes",
             (file.first_row as i64, self.snapshot),
-        )
+            |row| row.try_into(),
+        )?;
+        Ok(ended.pop())
     }
 }
 
@@ -107,16 +109,18 @@ impl Reading<'_> {
     }
 
     pub(super) fn deleted_by_file(&self, folder: &str, file: i64) -> Result<RoaringBitmap> {
-        let sql =
-            format!("SELECT path FROM ducklake_delete_file WHERE {VISIBLE} AND data_file_id = ?2");
-        match self.sql.one::<String>(&sql, (self.snapshot, file))? {
-            Some(name) => read_positions(&self.data.root.join(folder).join(name)),
+        let sql = format!(
+            "SELECT path, file_size_bytes FROM ducklake_delete_file
+             WHERE {VISIBLE} AND data_file_id = ?2"
+        );
+        match self.sql.all(&sql, (self.snapshot, file), |row| row.try_into())?.pop() {
+            Some((name, bytes)) => read_positions(&self.data.handle(folder, name, true), bytes),
             None => Ok(RoaringBitmap::new()),
         }
     }
 }
 
-fn write_positions(path: &Path, data_file: &Path, positions: &RoaringBitmap) -> Result<File> {
+fn write_positions(path: &Path, data_file: &Location, positions: &RoaringBitmap) -> Result<File> {
     // The names and IDs are those of Iceberg's position deletes, which DuckLake uses.
     let field = |name, ty, id: i32| {
         Field::new(name, ty, false)
@@ -133,9 +137,9 @@ fn write_positions(path: &Path, data_file: &Path, positions: &RoaringBitmap) -> 
     let options = ArrowWriterOptions::new()
         .with_properties(properties.build())
         .with_skip_arrow_metadata(true);
-    let file = File::options().read(true).write(true).create_new(true).open(path)?;
+    let file = File::options().read(true).write(true).create(true).truncate(true).open(path)?;
     let mut writer = ArrowWriter::try_new_with_options(&file, schema.clone(), options)?;
-    let name = StringViewArray::from(vec![data_file.to_string_lossy().as_ref()]);
+    let name = StringViewArray::from(vec![data_file.to_string()]);
     for chunk in &positions.iter().chunks(BATCH_ROWS) {
         let positions: ArrayRef = Arc::new(Int64Array::from_iter_values(chunk.map(i64::from)));
         let names = take(&name, &UInt32Array::from_value(0, positions.len()), None)?;
@@ -146,9 +150,9 @@ fn write_positions(path: &Path, data_file: &Path, positions: &RoaringBitmap) -> 
     Ok(file)
 }
 
-fn read_positions(path: &Path) -> Result<RoaringBitmap> {
+fn read_positions(file: &FileHandle, bytes: i64) -> Result<RoaringBitmap> {
     let read = || {
-        let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?;
+        let builder = ParquetRecordBatchReaderBuilder::try_new(file.open(bytes as u64)?)?;
         let mask = ProjectionMask::columns(builder.parquet_schema(), ["pos"]);
         let mut positions = RoaringBitmap::new();
         for batch in builder.with_projection(mask).with_batch_size(BATCH_ROWS).build()? {
@@ -160,5 +164,5 @@ fn read_positions(path: &Path) -> Result<RoaringBitmap> {
         }
         Ok(positions)
     };
-    read().map_err(|error: Error| error.about(format_args!("file \"{}\"", path.display())))
+    read().map_err(|error: Error| file.error(error))
 }

@@ -3,23 +3,29 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 
-use super::{CATALOG_FILE, DATA_FOLDER, Sql, connect};
+use super::{CATALOG_FILE, DATA_FOLDER, Sql, connect, data_root};
+use crate::store::Stores;
 use crate::{DataFolder, Result};
 
 /// Deletes what we wrote in the folder of a closed database, and every folder that is then empty.
 ///
 /// The catalog goes last, since it tells our files from others. A crash can thus be made good by
 /// calling this again.
-pub fn erase(folder: &Path) -> Result<()> {
+pub fn erase(folder: &Path, stores: &Arc<Stores>) -> Result<()> {
     let catalog = folder.join(CATALOG_FILE);
     if catalog.exists() {
         let sql = connect(&catalog)?;
         if sql.has_table("firesteel_database")?
             && let Some(identity) = sql.one("SELECT identity FROM firesteel_database", [])?
         {
-            let data = DataFolder::new(folder.join(DATA_FOLDER), identity);
-            data.unused_files("").iter().try_for_each(fs::remove_file)?;
+            let data = DataFolder::new(
+                data_root(&sql, &folder.join(DATA_FOLDER))?,
+                identity,
+                stores.clone(),
+            );
+            data.delete(&data.unused_files("")?)?;
         }
     }
     for suffix in ["-journal", "-wal", "-shm", ""] {

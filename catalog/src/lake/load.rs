@@ -1,17 +1,18 @@
 //! Reads a snapshot back: the newest when the database opens, or one table of an old one.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use rusqlite::Connection;
 use serde::de::DeserializeOwned;
 
-use super::definitions::{RELATION, SCHEMA};
+use super::definitions::{JOB, RELATION, SCHEMA};
 use super::{AUTHOR, Lake, Sql, VISIBLE};
 use crate::sequence::Position;
 use crate::snapshot::new_stamp;
 use crate::{
-    Catalog, DataFolder, Host, Oid, Relation, RelationKind, Result, Rows, Schema, Snapshot, bail,
-    error,
+    Catalog, DataFolder, Host, Job, Oid, Relation, RelationKind, Result, Rows, Schema, Snapshot,
+    bail, error,
 };
 
 /// One entry in a database's history.
@@ -65,8 +66,14 @@ impl Lake {
             loaded.schemas.insert(schema.oid, schema);
         }
         for relation in reading.definitions(RELATION, None)? {
-            loaded.insert(reading.with_rows(relation)?);
+            let mut relation = reading.with_rows(relation)?;
+            if let RelationKind::Table(table) = &mut relation.kind {
+                table.rows.loaded = reading.loaded_files(relation.oid)?;
+            }
+            loaded.insert(relation);
         }
+        let jobs = reading.definitions::<Job>(JOB, None)?;
+        loaded.jobs.extend(jobs.into_iter().map(|job| (job.oid, Arc::new(job))));
         Ok(Some(loaded))
     }
 

@@ -6,7 +6,7 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `commit` | Turns the difference between two snapshots into one SQLite transaction |
-//! | `definitions`, `files`, `inlined`, `deletes` | Writing and reading each kind of record |
+//! | `definitions`, `files`, `inlined`, `deletes`, `loaded`, `runs` | Writing and reading each kind of record |
 //! | `load`, `vacuum`, `erase` | Reading a whole snapshot, forgetting old ones, and deleting all |
 //! | `naming` | Our names and types as DuckLake's |
 
@@ -17,7 +17,9 @@ mod erase;
 mod files;
 mod inlined;
 mod load;
+mod loaded;
 mod naming;
+mod runs;
 mod vacuum;
 
 use std::path::Path;
@@ -29,12 +31,12 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, Params, Row, TransactionBehavior};
 pub use vacuum::Reclaimed;
 
-use crate::{DataFolder, Oid, Result, bail, sync_folder};
+use crate::{DataFolder, Home, Location, Oid, Result, bail, sync_folder};
 
 pub const CATALOG_FILE: &str = "catalog.sqlite";
 const DATA_FOLDER: &str = "data";
 /// The version of our own tables, which is the file's `user_version`.
-const FORMAT: i64 = 1;
+const FORMAT: i64 = 2;
 const AUTHOR: &str = "firesteel";
 /// Picks the records that the snapshot in `?1` has.
 const VISIBLE: &str = "begin_snapshot <= ?1 AND (end_snapshot IS NULL OR end_snapshot > ?1)";
@@ -48,7 +50,7 @@ pub(crate) struct Lake {
 }
 
 impl Lake {
-    pub fn open(folder: &Path) -> Result<Self> {
+    pub fn open(Home { folder, data: chosen, stores }: Home) -> Result<Self> {
         let (path, data) =
             (folder.join(CATALOG_FILE), std::path::absolute(folder.join(DATA_FOLDER))?);
         if !path.exists() && data.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
@@ -58,26 +60,32 @@ impl Lake {
         let mut writer = connect(&path)?;
         let setup = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
         match setup.one::<i64>("PRAGMA user_version", [])? {
-            Some(0) => create(&setup)?,
+            Some(0) => create(&setup, chosen).and_then(|()| upgrade(&setup))?,
+            Some(1) => upgrade(&setup)?,
             Some(FORMAT) => {}
             newer => bail!(
                 FEATURE_NOT_SUPPORTED,
-                "{} has format {}, but this Firesteel reads only {FORMAT}: upgrade it",
+                "{} has format {}, but this Firesteel reads only up to {FORMAT}: upgrade it",
                 path.display(),
                 newer.unwrap_or_default()
             ),
         }
+        let root = data_root(&setup, &data)?;
         // The folder may have been moved, or restored somewhere else.
         setup.run(
             "UPDATE ducklake_metadata SET value = ?1 WHERE key = 'data_path' AND value <> ?1",
-            [format!("{}/", data.display())],
+            [format!("{root}/")],
         )?;
         let identity =
             setup.one("SELECT identity FROM firesteel_database", [])?.unwrap_or_default();
         setup.commit()?;
         data.ancestors().skip(1).take(3).try_for_each(sync_folder)?;
         let history = connect(&path)?.into();
-        Ok(Self { data: DataFolder::new(data, identity), writer: writer.into(), history })
+        Ok(Self {
+            data: DataFolder::new(root, identity, stores.clone()),
+            writer: writer.into(),
+            history,
+        })
     }
 
     pub fn path_table_oid(&self, name: &str, unused: Oid) -> Result<Oid> {
@@ -102,12 +110,25 @@ fn connect(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-fn create(connection: &Connection) -> Result<()> {
+/// Data files that are not on S3 are in `local`, wherever they were before.
+fn data_root(connection: &Connection, local: &Path) -> Result<Location> {
+    let sql = "SELECT value FROM ducklake_metadata WHERE key = 'data_path' AND value LIKE 's3://%'";
+    connection
+        .one::<String>(sql, [])?
+        .map_or_else(|| Location::on_disk(local), |url| Location::parse(&url))
+}
+
+fn upgrade(connection: &Connection) -> Result<()> {
+    connection.execute_batch(include_str!("format2.sql"))?;
+    Ok(connection.pragma_update(None, "user_version", FORMAT)?)
+}
+
+fn create(connection: &Connection, data: Option<&Location>) -> Result<()> {
     connection.execute_batch(include_str!("schema.sql"))?;
-    connection.pragma_update(None, "user_version", FORMAT)?;
     connection.run("INSERT INTO firesteel_database VALUES (?1)", [new_uuid()])?;
     let creator = concat!("Firesteel ", env!("CARGO_PKG_VERSION"));
-    [("version", "1.0"), ("created_by", creator), ("data_path", ""), ("encrypted", "false")]
+    let data = data.map(Location::to_string).unwrap_or_default();
+    [("version", "1.0"), ("created_by", creator), ("data_path", &data), ("encrypted", "false")]
         .into_iter()
         .try_for_each(|pair| {
             connection

@@ -33,7 +33,7 @@ impl Lake {
             only.map_or(Ok(""), |own| own.as_table().map(|own| &*own.definition.folder))?;
         let history = self.history.lock();
         // Listed first: a file that is unused now, and unrecorded later, can never be used again.
-        let unused = self.data.unused_files(folder);
+        let mut unused = self.data.unused_files(folder)?;
         let mut connection = self.writer.lock();
         let sql = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let snapshots = expire(&sql, only.map(|table| table.oid), retention)?;
@@ -43,20 +43,17 @@ impl Lake {
                  SELECT table_id, path FROM ducklake_data_file
                  UNION ALL SELECT table_id, path FROM ducklake_delete_file) AS files USING (table_id)",
             [],
-            |row| Ok(self.data.root.join(row.get::<_, String>(0)?)),
+            |row| Ok(self.data.root.join(&row.get::<_, String>(0)?)),
         )?;
         drop((connection, history));
         let recorded: HashSet<_> = recorded.into_iter().collect();
-        let mut reclaimed = Reclaimed { snapshots, ..Reclaimed::default() };
-        for path in unused.iter().filter(|path| !recorded.contains(*path)) {
-            // Another VACUUM may have got there first.
-            let Ok(metadata) = path.metadata() else { continue };
-            std::fs::remove_file(path)
-                .or_else(|cause| if path.exists() { Err(cause) } else { Ok(()) })?;
-            reclaimed.files += 1;
-            reclaimed.bytes += metadata.len();
-        }
-        Ok(reclaimed)
+        unused.retain(|file| !recorded.contains(&file.location));
+        self.data.delete(&unused)?;
+        Ok(Reclaimed {
+            snapshots,
+            files: unused.len(),
+            bytes: unused.iter().map(|own| own.bytes).sum(),
+        })
     }
 }
 

@@ -18,4 +18,4 @@ mod store;
 pub use password::Verifier;
 pub use rights::{Rights, denied};
 pub use roles::{Attribute, DatabaseRules, DefaultGrants, Membership, READ_ALL_STATS, Role, Roles};
-pub use store::{RoleChanges, RoleStore};
+pub use store::{ROLES_FILE, RoleChanges, RoleStore};

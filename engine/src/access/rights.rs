@@ -7,7 +7,9 @@ use firesteel_catalog::{
     Access, Class, DATABASE_OWNER, EVERYONE, Error, Oid, Privileges, Relation, Result, bail, error,
 };
 
-use super::roles::{READ_ALL_DATA, READ_SERVER_FILES, SIGNAL_BACKEND, WRITE_ALL_DATA};
+use super::roles::{
+    READ_ALL_DATA, READ_SERVER_FILES, SIGNAL_BACKEND, WRITE_ALL_DATA, WRITE_SERVER_FILES,
+};
 use super::{Attribute, Roles};
 use crate::postgres::context::Identity;
 
@@ -150,6 +152,15 @@ impl Rights {
         };
         is_allowed.ok_or_else(|| {
             error!(INSUFFICIENT_PRIVILEGE, "permission denied to signal process {process_id}")
+        })
+    }
+
+    pub fn require_writing_files(&self) -> Result<()> {
+        self.holds(WRITE_SERVER_FILES).ok_or_else(|| {
+            error!(INSUFFICIENT_PRIVILEGE, "permission denied to write a file on the server")
+                .with_hint(
+                    "A superuser can GRANT pg_write_server_files. Anyone can COPY TO STDOUT.",
+                )
         })
     }
 

@@ -15,13 +15,15 @@ use crate::engine::SUPERUSER;
 pub const READ_ALL_STATS: Oid = 3375;
 pub const SIGNAL_BACKEND: Oid = 4200;
 pub const READ_SERVER_FILES: Oid = 4569;
+pub const WRITE_SERVER_FILES: Oid = 4570;
 pub const READ_ALL_DATA: Oid = 6181;
 pub const WRITE_ALL_DATA: Oid = 6182;
 
-const PREDEFINED: [(Oid, &str); 6] = [
+const PREDEFINED: [(Oid, &str); 7] = [
     (READ_ALL_STATS, "pg_read_all_stats"),
     (SIGNAL_BACKEND, "pg_signal_backend"),
     (READ_SERVER_FILES, "pg_read_server_files"),
+    (WRITE_SERVER_FILES, "pg_write_server_files"),
     (DATABASE_OWNER, "pg_database_owner"),
     (READ_ALL_DATA, "pg_read_all_data"),
     (WRITE_ALL_DATA, "pg_write_all_data"),
@@ -94,6 +96,9 @@ pub struct DatabaseRules {
     pub defaults: Vec<DefaultGrants>,
     /// By their OIDs. The catalog does not store tables from the command line.
     pub path_tables: BTreeMap<Oid, Access>,
+    /// Those of remote tables, by their keys. They are here as others may read the catalog.
+    #[serde(default)]
+    pub passwords: BTreeMap<u64, String>,
     /// What its connections start with.
     pub settings: BTreeMap<String, String>,
 }

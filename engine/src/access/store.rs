@@ -12,7 +12,7 @@ use super::{Roles, Verifier};
 use crate::postgres::datetime::TimestampTz;
 use crate::resources::blocking;
 
-const FILE: &str = "roles.json";
+pub const ROLES_FILE: &str = "roles.json";
 const FORMAT: u32 = 1;
 
 /// It checks its own preconditions, because it is made again if another transaction commits first.
@@ -56,11 +56,15 @@ fn read(path: &Path) -> Result<Option<Stored<Roles>>> {
 
 impl RoleStore {
     pub fn open(folder: Option<&Path>) -> Result<Self> {
-        let path = folder.map(|folder| folder.join(FILE));
+        let path = folder.map(|folder| folder.join(ROLES_FILE));
         let stored = path.map(|path| read(&path).map_err(|error| error.about(path.display())));
-        let Stored { secret, roles, .. } = stored.transpose()?.flatten().unwrap_or_else(|| {
+        let Stored { secret, mut roles, .. } = stored.transpose()?.flatten().unwrap_or_else(|| {
             Stored { format: FORMAT, secret: rand::random(), roles: Roles::default() }
         });
+        // The file may be older than a predefined role.
+        for (oid, role) in Roles::default().all {
+            roles.all.entry(oid).or_insert(role);
+        }
         Ok(Self {
             head: Arc::new(roles).into(),
             committing: Mutex::default(),
@@ -93,7 +97,7 @@ impl RoleStore {
                 let mut file = tempfile::NamedTempFile::with_prefix_in(".roles-", folder)?;
                 file.write_all(&serde_json::to_vec(&stored).map_err(Error::internal)?)?;
                 file.as_file().sync_all()?;
-                file.persist(folder.join(FILE)).map_err(|lost| lost.error)?;
+                file.persist(folder.join(ROLES_FILE)).map_err(|lost| lost.error)?;
                 sync_folder(folder)?;
             }
             *self.head.lock() = changes.current;

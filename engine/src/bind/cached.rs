@@ -20,6 +20,17 @@ impl Binder<'_> {
         self.versions.push(Version { definition: fingerprint(definition), rows: 0, table: None });
     }
 
+    /// Whether a cache needs to know all the files of a table, as one that may stand in for it does.
+    pub(super) fn is_tracked(&self, table: u64) -> bool {
+        self.is_for_cache
+            || self
+                .engine
+                .cache
+                .entries()
+                .iter()
+                .any(|(_, entry)| entry.footprint().tables.contains(&table))
+    }
+
     pub(super) fn read(&mut self, relation: &Arc<Relation>, qualifier: &str) -> Result<Bound> {
         let entry =
             self.engine.cache.entry(relation.oid).filter(|entry| entry.level.form != Form::Nothing);
@@ -38,8 +49,10 @@ impl Binder<'_> {
         let (first_version, clock_reads) = (self.versions.len(), self.context.clock_reads());
         let (settings, role_reads) =
             (relation.view().map(|_| self.settings_fingerprint()), self.role_reads.get());
-        let Bound { mut plan, columns, .. } =
-            self.read_source(relation, &format!("{}#source", relation.name))?;
+        let was_for_cache = std::mem::replace(&mut self.is_for_cache, true);
+        let source = self.read_source(relation, &format!("{}#source", relation.name));
+        self.is_for_cache = was_for_cache;
+        let Bound { mut plan, columns, .. } = source?;
         if relation.view().is_some() {
             plan = build::project(
                 plan,

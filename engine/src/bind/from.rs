@@ -71,6 +71,16 @@ impl Binder<'_> {
 
     fn whole_table(&mut self, factor: &TableFactor, preceding: &Scope) -> Result<Source> {
         let ((plan, scope), alias) = match factor {
+            TableFactor::Table { name, alias, args: None, .. }
+                if let Some(loading) = self.loading()
+                    && let [part] = &name.0[..]
+                    && let Some(quoted) =
+                        part.as_ident().filter(|own| own.quote_style == Some('\'')) =>
+            {
+                let source =
+                    (firesteel_catalog::Location::parse(&quoted.value)?, None, Default::default());
+                (self.new_files(&loading, source, "files")?, alias.as_ref())
+            }
             TableFactor::Table { name, alias, args: None, with_hints, version: None, .. }
                 if with_hints.is_empty() =>
             {

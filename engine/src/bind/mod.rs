@@ -58,7 +58,7 @@ use block::{Block, Clause};
 use datafusion::common::{Column as PlanColumn, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use firesteel_catalog::{Base, Column, Oid, Reference, Relation, Result, Type, bail};
-pub use modify::{UPDATED_TWICE, Write, paired_columns, writable_table};
+pub use modify::{Loading, UPDATED_TWICE, Write, paired_columns, writable_table};
 use query::Cte;
 use sqlparser::ast;
 use typed::{Named, Typed};
@@ -124,6 +124,9 @@ pub struct Binder<'a> {
     pub unused_hints: Vec<HintOutcome>,
     /// The views being expanded, outermost first.
     views: Vec<Arc<Relation>>,
+    /// Whether what is being bound is the definition of a cache entry, which needs its versions.
+    is_for_cache: bool,
+    loading: Option<Arc<Loading>>,
     /// What the relations that were bound so far depend on.
     versions: Vec<Version>,
     /// The SELECTs around the expression being bound, outermost first.
@@ -150,6 +153,8 @@ impl<'a> Binder<'a> {
             references: BTreeMap::new(),
             unused_hints: Vec::new(),
             views: Vec::new(),
+            is_for_cache: false,
+            loading: None,
             versions: Vec::new(),
             blocks: vec![Block::default()],
             ctes: Vec::new(),

@@ -18,8 +18,11 @@ use crate::parse::{At, Name, identifier, parse_query};
 use crate::plan::{Table, TableData, build};
 use crate::postgres::coercion::Coercion;
 use crate::postgres::value::collect;
+use crate::remote::RemoteSource;
 use crate::resources::blocking;
-use crate::storage::{FileTable, Scannable, fingerprint, with_default_options};
+use crate::storage::{
+    FileTable, Scannable, Unlisted, fingerprint, identity_of, with_default_options,
+};
 
 /// Stands for a column that a view's table has lost. No plan has one of this name.
 const DROPPED: &str = "#dropped";
@@ -206,10 +209,36 @@ impl Binder<'_> {
                 )?])
             }
             RelationKind::Files(source) => {
-                let declared = source.has_declared_columns.then_some(&*relation.columns);
-                let source = with_default_options(source.clone(), &self.context.settings());
-                let table = self.engine.files.open(&source, declared)?;
-                return self.scan_files(&relation.name, qualifier, table);
+                let (settings, columns) = (self.context.settings(), relation.columns.clone());
+                let source = with_default_options(source.clone(), &settings);
+                if source.folder_columns.is_empty()
+                    || self.is_tracked(identity_of(&source, &columns))
+                {
+                    let table =
+                        self.engine.files.open(&source, &columns, settings.listing_max_age)?;
+                    return self.scan_files(&relation.name, qualifier, table);
+                }
+                TableData::Deferred(Arc::new(Unlisted {
+                    index: self.engine.files.clone(),
+                    source,
+                    columns,
+                }))
+            }
+            RelationKind::Remote(table) => {
+                // Nothing tells of changes there, so a cache lasts until it is refreshed.
+                self.note_definition((
+                    relation.oid,
+                    table,
+                    relation.columns.iter().map(|own| (&own.name, own.ty)).collect::<Vec<_>>(),
+                ));
+                let roles = self.context.roles();
+                let rules = roles.rules(&self.context.identity.database);
+                TableData::Deferred(Arc::new(RemoteSource {
+                    password: table.secret.and_then(|key| rules.passwords.get(&key).cloned()),
+                    table: table.clone(),
+                    columns: relation.columns.clone(),
+                    sessions: self.engine.remote_sessions.clone(),
+                }))
             }
             RelationKind::System => {
                 // These rows are made anew each time, so no cached copy is ever current.
@@ -261,10 +290,14 @@ impl Binder<'_> {
             rows: table.version(),
             table: None,
         });
-        self.scan_table(name, qualifier, Arc::new(table))
+        if table.folder_columns.is_empty() || self.is_tracked(table.identity()) {
+            return self.scan_table(name, qualifier, Arc::new(table));
+        }
+        let table = Arc::new(table);
+        self.scan_columns(name, qualifier, &table.columns, TableData::Deferred(table.clone()))
     }
 
-    fn scan_table(
+    pub(super) fn scan_table(
         &mut self,
         name: &str,
         qualifier: &str,

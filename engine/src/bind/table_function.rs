@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use datafusion::logical_expr::Expr;
-use firesteel_catalog::{Column, FileFormat, FileSource, Result, Type, bail};
+use firesteel_catalog::{Column, FileFormat, FileSource, Location, Result, Type, bail};
 use itertools::Itertools;
 use sqlparser::ast::{Expr as Ast, FunctionArg, TableAlias};
 
@@ -145,17 +145,16 @@ impl Binder<'_> {
                 }
             }
         }
-        let location =
-            crate::storage::locate(&location.ok_or_else(|| no_such_function(name, &[]))?)?;
-        let source = FileSource {
-            location,
-            format,
-            options,
-            has_declared_columns: false,
-            is_for_this_run: true,
-        };
-        let source = crate::storage::with_default_options(source, &self.context.settings());
-        let table = self.engine.files.open(&source, None)?;
+        let location = Location::parse(&location.ok_or_else(|| no_such_function(name, &[]))?)?;
+        if let Some(loading) = self.loading() {
+            let (plan, scope) =
+                self.new_files(&loading, (location, Some(format), options), name)?;
+            return Ok((plan, scope.aliased(alias)?));
+        }
+        let (source, settings) =
+            (FileSource::new(location, format, options), self.context.settings());
+        let source = crate::storage::with_default_options(source, &settings);
+        let table = self.engine.files.open(&source, &[], settings.listing_max_age)?;
         table.notices().for_each(|notice| self.context.notice(notice));
         let bound = self.scan_files(name, name, table)?;
         Ok((bound.plan, Scope::of_table(name, None, bound.columns).aliased(alias)?))

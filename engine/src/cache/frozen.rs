@@ -21,7 +21,8 @@ use itertools::Itertools;
 use tempfile::TempPath;
 
 use crate::exec::BATCH_ROWS;
-use crate::storage::managed::{logical_size, stored};
+use crate::storage::managed::stored;
+use crate::storage::output::logical_size;
 use crate::storage::{Batches, fingerprint};
 
 /// A block is read and checked whole, so this bounds a reader's memory.

@@ -72,7 +72,7 @@ pub struct Footprint {
     pub base: Option<u64>,
     /// Of the settings that its values may depend on. Absent if it is not a view.
     pub settings: Option<u64>,
-    pub paths: Vec<std::path::PathBuf>,
+    pub paths: Vec<firesteel_catalog::Location>,
 }
 
 /// The partitions for one state of the sources. Slots may be shared with an earlier state.

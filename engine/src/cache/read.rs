@@ -96,7 +96,7 @@ impl CacheRead {
         let mut footprint = Footprint { base, settings: self.settings, ..Footprint::default() };
         super::matching::each_table(&self.lineage, &mut |table| {
             footprint.tables.push(table.identity());
-            footprint.paths.extend(table.location().map(Into::into));
+            footprint.paths.extend(table.location().cloned());
         });
         *self.entry.footprint.lock() = footprint;
     }

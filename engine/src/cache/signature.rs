@@ -167,6 +167,7 @@ impl Signature {
         match node {
             LogicalPlan::TableScan(_) => match &Table::scanned_by(node)?.data {
                 TableData::Files(table) => Some(Self::opaque(table.identity(), 0..width)),
+                TableData::Deferred(table) => Some(Self::opaque(table.identity()?, 0..width)),
                 TableData::Cached(read) if !read.has_clock => Self::of(&read.lineage),
                 TableData::Series(series) => Some(Self::opaque(fingerprint(series), 0..width)),
                 TableData::Batches(_) | TableData::Cached(_) | TableData::Working => None,

@@ -12,7 +12,6 @@ use crate::connection::{Connection, Outcome};
 use crate::exec::Executor;
 use crate::parse::{At, CacheTable, Name, Statement};
 use crate::postgres::names::Resolver;
-use crate::storage;
 
 impl Connection {
     pub(super) async fn cache(
@@ -158,15 +157,10 @@ impl Connection {
     /// Empties the entries that read files at, under or around `location`.
     pub(super) fn refresh_path(&mut self, location: &str) -> Result<Outcome> {
         self.context.rights().require_server_files()?;
-        let path = storage::locate(location)?;
+        let path = firesteel_catalog::Location::parse(location)?;
         self.engine.files.forget(&path);
         for (_, entry) in self.evictable_entries() {
-            if entry
-                .footprint()
-                .paths
-                .iter()
-                .any(|own| own.starts_with(&path) || path.starts_with(own))
-            {
+            if entry.footprint().paths.iter().any(|own| own.overlaps(&path)) {
                 entry.empty();
             }
         }

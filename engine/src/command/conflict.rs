@@ -16,7 +16,8 @@ use crate::connection::{Connection, Rows};
 use crate::error::FromDataFusion;
 use crate::exec::BATCH_ROWS;
 use crate::parse::Statement;
-use crate::storage::managed::{fetch, logical_size, row_id_column};
+use crate::storage::managed::{fetch, row_id_column};
+use crate::storage::output::logical_size;
 use crate::write::lookup::find;
 use crate::write::{Intake, KeyIndex, Shape};
 

@@ -1,21 +1,29 @@
-//! Starts a COPY. Its data then passes through the [`Outcome`].
+//! Starts a COPY. Its data then passes through the [`Outcome`], unless it goes to a location.
+
+use std::sync::Arc;
 
 use firesteel_catalog::{Error, Privileges, RelationKind, Result, bail};
 use itertools::Itertools;
 
 use crate::bind::{Binder, Parameter, writable_table};
 use crate::connection::{Connection, Lock, Outcome, Rows};
-use crate::copy::{CopyIn, CopyOut, Options, chosen_columns};
-use crate::parse::{At, Command, CopyCommand, CopySubject, Name, Statement, parse_query};
+use crate::copy::{CopyIn, CopyOut, Export, Options, chosen_columns};
+use crate::parse::{
+    At, Command, CopyArgument, CopyCommand, CopySubject, Name, Statement, parse_query,
+};
 use crate::postgres::names::Resolver;
+use crate::resources::blocking;
 
 impl Connection {
     pub(crate) async fn copy(
         &mut self,
-        CopyCommand { subject, options }: &CopyCommand,
+        CopyCommand { subject, location, options }: &CopyCommand,
         parameters: &[Parameter],
     ) -> Result<Outcome> {
-        let (rows, options) = match subject {
+        let export = location.as_ref().map(|own| self.prepare_export(own, options)).transpose()?;
+        // An export's hints choose its files.
+        let may_number = export.as_ref().is_some_and(|own| own.is_folder);
+        let (rows, has_numbers) = match subject {
             CopySubject::IntoTable(name, names) => {
                 let find = |resolver: &Resolver| {
                     if resolver.require_relation(&name.parts).at(name.place)?.view().is_some() {
@@ -36,17 +44,54 @@ impl Connection {
                     bail!(WRONG_OBJECT_TYPE, "cannot copy from {noun} \"{name}\"");
                 }
                 let chosen = chosen_columns(&table.columns, names)?;
-                let options = Options::new(options, false, &table.columns, &chosen)?;
-                (self.table_rows(name, names).await.map_err(Error::without_place)?, options)
+                if export.is_none() {
+                    Options::new(options, false, &table.columns, &chosen)?;
+                }
+                (self.table_rows(name, names).await.map_err(Error::without_place)?, false)
+            }
+            CopySubject::OutOfQuery(statement)
+                if may_number && matches!(statement.command(), Command::Query(_)) =>
+            {
+                let own = statement.clone();
+                let bind =
+                    move |binder: &mut Binder| binder.bind_stored_query(own.command().as_query()?);
+                let (write, rows) = self.run_plan(false, false, parameters, bind).await?;
+                (rows, write.shape.file_number.is_some())
             }
             CopySubject::OutOfQuery(statement) => {
-                let rows = self.statement_rows(statement, parameters).await?;
-                let all = chosen_columns(&rows.columns, &[])?;
-                let options = Options::new(options, false, &rows.columns, &all)?;
-                (rows, options)
+                (self.statement_rows(statement, parameters).await?, false)
             }
         };
-        Ok(Outcome::CopyOut(Box::new(CopyOut::new(rows, options, self.context.clone()))))
+        let Some(export) = export else {
+            let options =
+                Options::new(options, false, &rows.columns, &chosen_columns(&rows.columns, &[])?)?;
+            return Ok(Outcome::CopyOut(Box::new(CopyOut::new(
+                rows,
+                options,
+                self.context.clone(),
+            ))));
+        };
+        let write = export.clone().write(rows, has_numbers, self.engine.clone(), self.executor());
+        let (files, count) = self.on_query_threads(write).await?;
+        blocking(|| export.publish(files, &self.engine.files.stores))?;
+        Ok(Outcome::Done(format!("COPY {count}")))
+    }
+
+    fn prepare_export(
+        &self,
+        location: &str,
+        options: &[(String, CopyArgument)],
+    ) -> Result<Arc<Export>> {
+        self.context.rights().require_writing_files()?;
+        let export = Export::new(location, options)?;
+        if self.databases.is_own(&export.location) {
+            bail!(
+                INSUFFICIENT_PRIVILEGE,
+                "\"{}\" is among the server's own files",
+                export.location
+            );
+        }
+        blocking(|| export.examine(&self.engine.files.stores)).map(|_| Arc::new(export))
     }
 
     async fn table_rows(&self, table: &Name, columns: &[String]) -> Result<Rows> {

@@ -1,6 +1,6 @@
 //! CREATE DATABASE, DROP DATABASE and COMMENT ON DATABASE. No rollback can undo them.
 
-use firesteel_catalog::{Result, SqlState, bail};
+use firesteel_catalog::{Location, Result, SqlState, bail};
 
 use crate::access::Attribute;
 use crate::connection::{Connection, Outcome};
@@ -29,8 +29,13 @@ impl Connection {
                 DatabaseAction::Create { .. } if !rights.has(Attribute::CreateDb) => {
                     bail!(INSUFFICIENT_PRIVILEGE, "permission denied to create database")
                 }
-                DatabaseAction::Create { owner } => {
-                    self.databases.create(name, self.assumable_role(owner)?).await
+                DatabaseAction::Create { owner, location } => {
+                    let data = location.as_deref().map(|own| {
+                        rights.require_writing_files().and_then(|()| Location::parse(own))
+                    });
+                    self.databases
+                        .create(name, self.assumable_role(owner)?, data.transpose()?)
+                        .await
                 }
                 DatabaseAction::Drop { if_exists, is_forced } => {
                     self.drop_database(name, *if_exists, *is_forced).await

@@ -6,6 +6,8 @@ mod copy;
 mod database;
 mod define;
 mod explain;
+mod job;
+mod load;
 mod modify;
 mod role;
 mod settings;
@@ -14,7 +16,7 @@ mod upkeep;
 
 use std::sync::Arc;
 
-pub(crate) use define::dropped_with;
+pub(crate) use define::{check_exported, dropped_with};
 use firesteel_catalog::{Column, Result, bail};
 
 use crate::bind::Parameter;
@@ -32,6 +34,9 @@ impl Connection {
             Command::Query(_) => self.query(statement, parameters).await.map(Outcome::Rows),
             Command::Modify(_) => Box::pin(self.modify(statement, parameters, None)).await,
             Command::Copy(copy) => Box::pin(self.copy(copy, parameters)).await,
+            Command::CopyInto(copy) => Box::pin(self.copy_into(statement, copy)).await,
+            Command::Crawl(crawl) => Box::pin(self.crawl(crawl)).await,
+            Command::Job(job) => Box::pin(self.job(job)).await,
             Command::Database { name, action } => {
                 Box::pin(self.change_database(name, action)).await
             }
@@ -92,6 +97,8 @@ impl Connection {
     pub(crate) fn utility_columns(&self, command: &Command) -> Result<Option<Arc<[Column]>>> {
         Ok(match command {
             Command::Explain { .. } => Some(explain::columns()),
+            Command::CopyInto(_) => Some(load::columns()),
+            Command::Crawl(_) => Some(define::crawl::columns()),
             Command::Show(name) => Some(settings::columns(name.as_deref())),
             Command::Execute { name, .. } => self.find_prepared(name)?.columns.clone(),
             Command::Fetch { name, shows_rows: true, .. } => {

@@ -68,7 +68,11 @@ fn dependents(role: Oid, roles: &Roles, database: &str, catalog: &Snapshot) -> V
             if access.owner == role { "owner of" } else { "privileges for" }
         )
     };
-    all.filter(|own| own.0.mentions(role)).map(describe).collect()
+    let jobs = catalog
+        .jobs()
+        .filter(|own| own.owner == role)
+        .map(|own| format!("owner of job {}", own.name));
+    all.filter(|own| own.0.mentions(role)).map(describe).chain(jobs).collect()
 }
 
 impl Connection {

@@ -50,9 +50,11 @@ impl Connection {
             let table: Arc<dyn Scannable> = match &relation.kind {
                 RelationKind::Table(_) => Arc::new(self.engine.managed(&relation)?),
                 RelationKind::Files(source) => {
-                    let declared = source.has_declared_columns.then_some(&*relation.columns);
+                    let max_age = self.context.settings().listing_max_age;
                     let source = with_default_options(source.clone(), &self.context.settings());
-                    Arc::new(blocking(|| self.engine.files.open(&source, declared))?)
+                    Arc::new(blocking(|| {
+                        self.engine.files.open(&source, &relation.columns, max_age)
+                    })?)
                 }
                 _ => {
                     self.context

@@ -43,6 +43,19 @@ impl Connection {
             .ok_or_else(concurrent_update)
     }
 
+    /// Waits for other transactions that have taken a turn at `subject`, and takes in what they did.
+    /// That fails if this one keeps its snapshot, and they changed what `state` gives.
+    pub(crate) async fn take_turn<T: PartialEq>(
+        &mut self,
+        subject: (&str, Oid),
+        state: impl Fn(&Snapshot) -> T,
+    ) -> Result<()> {
+        self.wait_for(Claim::Keys([crate::storage::fingerprint(subject)].into())).await?;
+        self.refresh()?;
+        let head = self.engine.catalog.snapshot();
+        (state(&head) == state(self.transaction()?.base())).ok_or_else(concurrent_update)
+    }
+
     async fn wait_for(&mut self, claim: Claim) -> Result<()> {
         let (context, transaction) = (self.context.clone(), self.transaction()?);
         let wait = async {

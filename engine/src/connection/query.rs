@@ -58,6 +58,15 @@ impl Connection {
         }))
     }
 
+    /// Binds on the query threads, where there is time and stack for it, and runs nothing.
+    pub(crate) async fn bind<T: Send + 'static>(
+        &self,
+        parameters: &[Parameter],
+        bind: impl FnOnce(&mut Binder) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.wait(self.spawn(parameters, bind, async |bound, _| bound)).await
+    }
+
     pub(crate) async fn wait<T>(&self, task: AbortOnDropHandle<Result<T>>) -> Result<T> {
         self.context.interrupt.guard(async { joined(task.await) }).await
     }

@@ -54,6 +54,7 @@ pub(super) struct OpenTransaction {
     /// Relations that it created, dropped or cached, whose cache entries may have to go when it
     /// ends.
     touched: Vec<Oid>,
+    changes_jobs: bool,
     /// Temporary tables with ON COMMIT DROP.
     fleeting: Vec<Oid>,
 }
@@ -136,6 +137,7 @@ impl Connection {
             edited: BTreeSet::new(),
             has_read: false,
             touched: Vec::new(),
+            changes_jobs: false,
             fleeting: Vec::new(),
         });
         if let Some(defaults) = self
@@ -215,6 +217,10 @@ impl Connection {
         if self.context.settings().is_repeatable_read {
             return Err(concurrent_update());
         }
+        self.undo_to(start)
+    }
+
+    pub(crate) fn undo_to(&mut self, start: Mark) -> Result<()> {
         self.open()?.roll_back_to(Some(start));
         self.refresh().map(drop)
     }
@@ -263,6 +269,7 @@ impl Connection {
             Change::CreateRelation(relation) => open.touched.push(relation.oid),
             Change::DropRelations(oids) => open.touched.extend(oids),
             Change::Edit(table, _) => _ = open.edited.insert(*table),
+            Change::PutJob { .. } => open.changes_jobs = true,
             _ => {}
         }
         open.catalog.apply(change)?;
@@ -296,6 +303,9 @@ impl Connection {
             self.close_portals_after(open.earlier_portals);
         }
         if commits {
+            if open.changes_jobs {
+                self.databases.jobs_changed.notify_one();
+            }
             let edited = Vec::from_iter(open.edited);
             edited.iter().for_each(|&table| self.engine.backlog.add(table));
             if !edited.is_empty() {

@@ -48,6 +48,11 @@ impl<'a> Cells<'a> {
         Self { text, ..Self::binary(block, columns, rows) }
     }
 
+    /// What values may be cut from, if they are text.
+    pub fn valid_text(&self) -> &'a str {
+        self.text.unwrap_or_default()
+    }
+
     /// What values may be cut from.
     pub fn bytes(&self) -> &'a [u8] {
         self.text.map_or(self.block, str::as_bytes)

@@ -150,7 +150,7 @@ fn shown(text: &str) -> String {
 }
 
 /// Rows may be kept for long, and must not keep their whole block with them.
-fn detached(values: ArrayRef) -> ArrayRef {
+pub fn detached(values: ArrayRef) -> ArrayRef {
     match values.as_string_view_opt() {
         Some(texts) => Arc::new(texts.gc()),
         None => values,

@@ -54,14 +54,14 @@ pub fn chosen_columns(columns: &[Column], names: &[String]) -> Result<Vec<usize>
     names.iter().map(position).collect()
 }
 
-struct Given<'a>(&'a [(String, CopyArgument)]);
+pub struct Given<'a>(pub &'a [(String, CopyArgument)]);
 
 impl Given<'_> {
-    fn get(&self, name: &str) -> Option<&CopyArgument> {
+    pub fn get(&self, name: &str) -> Option<&CopyArgument> {
         self.0.iter().find(|(own, _)| own == name).map(|(_, argument)| argument)
     }
 
-    fn text(&self, name: &str) -> Result<Option<&str>> {
+    pub fn text(&self, name: &str) -> Result<Option<&str>> {
         match self.get(name) {
             None => Ok(None),
             Some(CopyArgument::Text(text)) => Ok(Some(text)),
@@ -69,7 +69,7 @@ impl Given<'_> {
         }
     }
 
-    fn flag(&self, name: &str) -> Result<bool> {
+    pub fn flag(&self, name: &str) -> Result<bool> {
         if matches!(self.get(name), Some(CopyArgument::Absent)) {
             return Ok(true);
         }

@@ -17,10 +17,7 @@ use crate::postgres::output::{Writer, text_writer};
 /// The data of a COPY TO, computed as it is taken. Dropping this stops the query.
 pub struct CopyOut {
     rows: Rows,
-    options: Options,
-    context: Arc<Context>,
-    /// The bytes that a value cannot have without escapes or quotes.
-    special: Box<[bool; 256]>,
+    unloader: Unloader,
     batch: Option<RecordBatch>,
     count: u64,
     has_started: bool,
@@ -43,15 +40,59 @@ enum Content<'a> {
     Trailer,
 }
 
-impl CopyOut {
-    pub(crate) fn new(rows: Rows, options: Options, context: Arc<Context>) -> Self {
+/// How rows are spelled.
+pub struct Unloader {
+    options: Options,
+    context: Arc<Context>,
+    /// The bytes that a value cannot have without escapes or quotes.
+    special: Box<[bool; 256]>,
+}
+
+impl Unloader {
+    pub fn new(options: Options, context: Arc<Context>) -> Self {
         let special = Box::new(std::array::from_fn(|byte| match (byte as u8, options.format) {
             (byte, _) if byte == options.delimiter => true,
             (byte, Format::Csv) => [options.quote, b'\n', b'\r'].contains(&byte),
             (byte, _) => byte == b'\\' || CONTROLS.iter().any(|own| own.0 == byte),
         }));
-        let (has_started, has_ended) = (false, false);
-        Self { rows, options, context, special, batch: None, count: 0, has_started, has_ended }
+        Self { options, context, special }
+    }
+
+    fn messages<'a>(&'a self, count: usize, content: Content<'a>) -> CopyMessages<'a> {
+        CopyMessages {
+            options: &self.options,
+            special: &self.special,
+            count,
+            has_signature: false,
+            content,
+        }
+    }
+
+    pub fn header<'a>(&'a self, columns: &'a [Column]) -> Option<CopyMessages<'a>> {
+        (self.options.header != Header::Absent).then(|| self.messages(1, Content::Header(columns)))
+    }
+
+    pub fn rows<'a>(
+        &'a self,
+        batch: &'a RecordBatch,
+        columns: &'a [Column],
+    ) -> Result<CopyMessages<'a>> {
+        let mut fields = Vec::with_capacity(batch.num_columns());
+        for (values, column) in batch.columns().iter().zip(columns) {
+            let writer = match self.options.format {
+                Format::Binary => binary_writer(values, column, &self.context),
+                _ => text_writer(values, column.ty, &self.context),
+            };
+            fields.push((values.nulls(), writer?));
+        }
+        Ok(self.messages(batch.num_rows(), Content::Rows(fields)))
+    }
+}
+
+impl CopyOut {
+    pub(crate) fn new(rows: Rows, options: Options, context: Arc<Context>) -> Self {
+        let unloader = Unloader::new(options, context);
+        Self { rows, unloader, batch: None, count: 0, has_started: false, has_ended: false }
     }
 
     pub fn columns(&self) -> &[Column] {
@@ -59,7 +100,7 @@ impl CopyOut {
     }
 
     pub fn is_binary(&self) -> bool {
-        self.options.format == Format::Binary
+        self.unloader.options.format == Format::Binary
     }
 
     /// The rows given so far.
@@ -69,40 +110,32 @@ impl CopyOut {
 
     pub async fn next(&mut self) -> Result<Option<CopyMessages<'_>>> {
         let is_first = !std::mem::replace(&mut self.has_started, true);
-        let (is_binary, is_header) =
-            (self.is_binary(), is_first && self.options.header != Header::Absent);
-        if !is_header {
-            self.batch = self.rows.next().await?;
+        if is_first && self.unloader.options.header != Header::Absent {
+            return Ok(self.unloader.header(&self.rows.columns));
         }
-        let (count, content) = match &self.batch {
-            _ if is_header => (1, Content::Header(&self.rows.columns)),
+        self.batch = self.rows.next().await?;
+        let is_binary = self.is_binary();
+        let messages = match &self.batch {
             Some(batch) => {
                 self.count += batch.num_rows() as u64;
-
-                let mut fields = Vec::with_capacity(batch.num_columns());
-                for (values, column) in batch.columns().iter().zip(self.rows.columns.iter()) {
-                    let writer = match is_binary {
-                        true => binary_writer(values, column, &self.context),
-                        false => text_writer(values, column.ty, &self.context),
-                    };
-                    fields.push((values.nulls(), writer?));
-                }
-                (batch.num_rows(), Content::Rows(fields))
+                self.unloader.rows(batch, &self.rows.columns)?
             }
             None if is_binary && !std::mem::replace(&mut self.has_ended, true) => {
-                (1, Content::Trailer)
+                self.unloader.messages(1, Content::Trailer)
             }
             None => return Ok(None),
         };
-        let (options, special, has_signature) =
-            (&self.options, &*self.special, is_first && is_binary);
-        Ok(Some(CopyMessages { options, special, count, has_signature, content }))
+        Ok(Some(CopyMessages { has_signature: is_first && is_binary, ..messages }))
     }
 }
 
 impl CopyMessages<'_> {
     pub fn count(&self) -> usize {
         self.count
+    }
+
+    pub(super) fn write_all(&self, out: &mut Vec<u8>) -> Result<()> {
+        (0..self.count).try_for_each(|row| self.write(row, out))
     }
 
     /// Appends one of the messages, each of which is to be written in turn.

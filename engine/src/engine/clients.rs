@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use firesteel_catalog::{Privileges, Result, bail, error};
+use firesteel_catalog::{Job, Oid, Privileges, Result, bail, error};
 use itertools::Itertools;
 
 use super::{Databases, Login};
@@ -12,10 +12,26 @@ use crate::postgres::context::{Context, Identity};
 
 impl Databases {
     pub(super) fn log_in(self: &Arc<Self>, login: Login) -> Result<Connection> {
+        match self.roles.head().find(login.user).filter(|(_, role)| role.has(Attribute::Login)) {
+            Some((oid, _)) => self.admit(oid, login),
+            None => {
+                bail!(INVALID_AUTHORIZATION, "role \"{}\" is not permitted to log in", login.user)
+            }
+        }
+    }
+
+    /// As the job's owner, who need not be able to log in.
+    pub fn log_in_for(self: &Arc<Self>, database: &str, job: &Job) -> Result<Connection> {
+        let name = ("application_name".to_owned(), format!("job {}", job.name));
+        let options = job.settings.clone().into_iter().chain([name]).collect_vec();
+        let user = &self.roles.head().name(job.owner).into_owned();
+        self.admit(job.owner, Login { user, database, address: None, options: &options })
+    }
+
+    fn admit(self: &Arc<Self>, oid: Oid, login: Login) -> Result<Connection> {
         let (Login { user, database, address, options }, roles) = (login, self.roles.head());
-        let Some((oid, role)) = roles.find(user).filter(|(_, role)| role.has(Attribute::Login))
-        else {
-            bail!(INVALID_AUTHORIZATION, "role \"{user}\" is not permitted to log in");
+        let Some(role) = roles.all.get(&oid) else {
+            bail!(INVALID_AUTHORIZATION, "role \"{user}\" does not exist");
         };
         let (shared, rights) = (self.get(database)?, Rights::new(roles.clone(), oid, database));
         rights.require_on_database(database, Privileges::CONNECT).map_err(|_| {

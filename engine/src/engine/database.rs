@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use firesteel_catalog::{Catalog, Relation, Result};
+use firesteel_catalog::{Catalog, Home, Relation, Result};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -11,7 +11,9 @@ use super::store::Store;
 use crate::cache::Cache;
 use crate::connection::Connection;
 use crate::host::EngineHost;
+use crate::jobs::History;
 use crate::postgres::context::Identity;
+use crate::remote::Sessions;
 use crate::resources::Resources;
 use crate::storage::FileIndex;
 use crate::storage::managed::ManagedTable;
@@ -21,11 +23,13 @@ use crate::write::lookup::KeyIndexes;
 
 /// What the connections to a database share. Whatever may write to its folder holds this.
 pub struct Shared {
-    name: String,
+    pub name: String,
     pub catalog: Arc<Catalog>,
     pub cache: Cache,
     pub backlog: Arc<Backlog>,
     pub system_rows: KeptRows,
+    pub job_history: History,
+    pub remote_sessions: Arc<Sessions>,
     /// Each transaction that keeps one snapshot holds a clone.
     pub fixed_snapshots: Arc<()>,
     compactor: Mutex<Option<AbortOnDropHandle<()>>>,
@@ -42,12 +46,16 @@ impl Shared {
     pub(super) fn open(name: &str, databases: &Arc<Databases>) -> Result<Arc<Self>> {
         let Databases { store, resources, files, key_indexes, .. } = databases.as_ref();
         let folder = store.as_ref().map(|store| store.existing_folder(name)).transpose()?;
-        let catalog = Catalog::open(folder.as_deref(), Box::new(EngineHost::new(resources)?))?;
+        let home =
+            folder.as_deref().map(|folder| Home { folder, data: None, stores: &files.stores });
+        let catalog = Catalog::open(home, Box::new(EngineHost::new(resources)?))?;
         let mut transaction = catalog.begin();
         crate::system::install(&mut transaction)?;
         transaction.commit(&[], |_, _| Ok(()))?;
         let database = Arc::new(Self {
             name: name.to_owned(),
+            job_history: History::new(catalog.recorded_runs()?),
+            remote_sessions: Arc::default(),
             catalog,
             cache: Cache::default(),
             backlog: Arc::default(),

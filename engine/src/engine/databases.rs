@@ -6,15 +6,17 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use firesteel_catalog::store::Stores;
 use firesteel_catalog::{
-    Access, Catalog, Error, FIRST_USER_OID, Oid, Result, Snapshot, bail, error,
+    Access, Catalog, Error, FIRST_USER_OID, Home, Location, Oid, Result, Snapshot, bail, error,
+    folder_name,
 };
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::store::Store;
 use super::{Config, DATABASE, Shared};
-use crate::access::{DatabaseRules, RoleStore};
+use crate::access::{DatabaseRules, ROLES_FILE, RoleStore};
 use crate::host::EngineHost;
 use crate::postgres::context::Context;
 use crate::postgres::datetime::TimestampTz;
@@ -26,6 +28,8 @@ use crate::write::lookup::KeyIndexes;
 const CLOSING_TIME: Duration = Duration::from_secs(5);
 const CLOSING_POLL: Duration = Duration::from_millis(10);
 
+const REMOTE_CACHE_BYTES: u64 = 10 << 30;
+
 pub struct Databases {
     entries: Mutex<BTreeMap<String, Entry>>,
     /// Held while a database is created, dropped or commented on.
@@ -35,6 +39,11 @@ pub struct Databases {
     /// By their process IDs.
     pub(super) clients: Mutex<BTreeMap<i32, Arc<Context>>>,
     pub started: TimestampTz,
+    /// Wakes the scheduler.
+    pub jobs_changed: Arc<tokio::sync::Notify>,
+    data_dir: Option<Location>,
+    /// Where new databases put their data files, if not in their own folders.
+    storage: Option<Location>,
     pub(super) files: Arc<FileIndex>,
     pub(super) key_indexes: Arc<KeyIndexes>,
     pub(super) resources: Arc<Resources>,
@@ -89,6 +98,13 @@ impl Databases {
         let memory_limit = config.memory_limit.map_or_else(default_memory_limit, Ok)?;
         // First, since only the holder of the folder's lock may clear old spill files.
         let store = config.data_dir.as_deref().map(Store::open).transpose()?.map(Arc::new);
+        let resources = Resources::new(memory_limit, threads, config.data_dir.as_deref())?;
+        let stores = Stores::new(
+            resources.spill_folder.clone(),
+            config.remote_cache.unwrap_or(REMOTE_CACHE_BYTES),
+        );
+        store.iter().try_for_each(|store| store.recover(&stores))?;
+        let data_dir = config.data_dir.as_deref().map(Location::on_disk).transpose()?;
         let databases = Arc::new(Self {
             entries: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
@@ -96,15 +112,34 @@ impl Databases {
             roles: RoleStore::open(config.data_dir.as_deref())?,
             clients: Mutex::default(),
             started: TimestampTz::now(),
-            files: Arc::default(),
+            jobs_changed: Arc::default(),
+            files: Arc::new(FileIndex::new(
+                stores,
+                threads,
+                data_dir.as_ref().map(|own| own.join(ROLES_FILE)),
+            )),
+            data_dir: data_dir.map(|own| own.resolved()),
+            storage: config.storage,
             key_indexes: Arc::new(KeyIndexes::new(memory_limit)),
-            resources: Resources::new(memory_limit, threads, config.data_dir.as_deref())?,
+            resources,
             store,
         });
         let names = databases.store.as_ref().map_or(Ok(Vec::new()), |store| store.names())?;
         names.iter().for_each(|name| databases.load(name));
         if !databases.contains(DATABASE) {
-            databases.add(DATABASE)?;
+            databases.add(DATABASE, None)?;
+        }
+        for database in databases.all_open() {
+            if let Some((storage, data)) =
+                databases.storage.as_ref().zip(database.catalog.data_folder())
+                && !data.root.is_within(storage)
+            {
+                tracing::warn!(
+                    "database \"{}\" keeps its files in {}, as it always has",
+                    database.name,
+                    data.root
+                );
+            }
         }
         if !databases.list().iter().any(|database| database.is_open) {
             databases.get(DATABASE)?;
@@ -124,10 +159,23 @@ impl Databases {
         self.entries.lock().insert(name.to_owned(), Entry { opened, comment });
     }
 
-    fn add(self: &Arc<Self>, name: &str) -> Result<()> {
+    fn add(self: &Arc<Self>, name: &str, data: Option<Location>) -> Result<()> {
+        let data = data.or_else(|| Some(self.storage.as_ref()?.join(&folder_name(name))));
+        let stores = &self.files.stores;
+        if let Some(data) = &data {
+            if !data.is_remote() || self.store.is_none() {
+                return Err(Error::unsupported("storage other than S3, or without a data folder,"));
+            }
+            // A wrong bucket or key is better learned now than at the first large write.
+            let probe = [data.join(&format!(".probe-{:016x}", rand::random::<u64>()))];
+            stores.mark(&probe[0]).and_then(|()| stores.delete(&probe))?;
+        }
         if let Some(store) = &self.store {
             let host = Box::new(EngineHost::new(&self.resources)?);
-            store.create(name, |folder: &Path| Catalog::open(Some(folder), host).map(drop))?;
+            let build = |folder: &Path| {
+                Catalog::open(Some(Home { folder, data: data.as_ref(), stores }), host)
+            };
+            store.create(name, stores, |folder| build(folder).map(drop))?;
         }
         self.load(name);
         self.get(name).map(drop)
@@ -143,6 +191,22 @@ impl Databases {
 
     pub(super) fn get(&self, name: &str) -> Result<Arc<Shared>> {
         self.entries.lock().get(name).ok_or_else(|| missing(name))?.opened.clone()
+    }
+
+    pub fn all_open(&self) -> Vec<Arc<Shared>> {
+        self.entries.lock().values().filter_map(|entry| entry.opened.clone().ok()).collect()
+    }
+
+    /// Whether `location` is among the files that databases and roles are stored in.
+    pub fn is_own(&self, location: &Location) -> bool {
+        let local =
+            self.data_dir.iter().flat_map(|own| [own.join("databases"), own.join(ROLES_FILE)]);
+        let remote = self
+            .all_open()
+            .into_iter()
+            .filter_map(|own| Some(own.catalog.data_folder()?.root.clone()));
+        let location = location.resolved();
+        local.chain(remote).any(|own| location.is_within(&own))
     }
 
     pub fn list(&self) -> Vec<Listing> {
@@ -170,16 +234,28 @@ impl Databases {
             .collect()
     }
 
-    /// The size of its folder, or with none, of its rows.
+    /// The size of its folder, and of its rows if they are not in that.
     pub fn bytes(&self, name: &str) -> Result<u64> {
-        if let Some(store) = &self.store {
-            return Ok(blocking(|| store.bytes(name)));
-        }
-        let snapshot = self.get(name)?.catalog.snapshot();
-        Ok(snapshot.relations().filter_map(|own| own.table()).map(|own| own.rows.bytes()).sum())
+        let folder = self.store.as_ref().map(|store| blocking(|| store.bytes(name)));
+        let is_elsewhere =
+            |own: &Arc<Shared>| own.catalog.data_folder().is_none_or(|data| data.root.is_remote());
+        let rows = self.get(name).ok().filter(is_elsewhere).map(|database| {
+            database
+                .catalog
+                .snapshot()
+                .relations()
+                .filter_map(|own| Some(own.table()?.rows.bytes()))
+                .sum::<u64>()
+        });
+        Ok(folder.into_iter().chain(rows).sum())
     }
 
-    pub async fn create(self: &Arc<Self>, name: &str, owner: Oid) -> Result<()> {
+    pub async fn create(
+        self: &Arc<Self>,
+        name: &str,
+        owner: Oid,
+        data: Option<Location>,
+    ) -> Result<()> {
         let _changing = self.changing.lock().await;
         if self.contains(name) {
             bail!(DUPLICATE_DATABASE, "database \"{name}\" already exists");
@@ -193,7 +269,7 @@ impl Databases {
             roles.databases.insert(own.clone(), rules.clone());
             Ok(())
         })?;
-        blocking(|| self.add(name))
+        blocking(|| self.add(name, data))
     }
 
     pub async fn set_comment(&self, name: &str, comment: Option<&str>) -> Result<()> {
@@ -227,7 +303,7 @@ impl Databases {
             tokio::time::sleep(CLOSING_POLL).await;
         }
         let remove = |store: &Arc<Store>| {
-            store.remove(name).inspect_err(|_| {
+            store.remove(name, &self.files.stores).inspect_err(|_| {
                 if store.existing_folder(name).is_ok() {
                     self.load(name);
                 }

@@ -4,7 +4,9 @@
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use firesteel_catalog::store::Stores;
 use firesteel_catalog::{CATALOG_FILE, Result, bail, erase, folder_name, sync_folder};
 use percent_encoding::percent_decode_str;
 
@@ -42,7 +44,7 @@ fn escaped(name: &str) -> String {
 }
 
 impl Store {
-    /// Locks the data folder, and clears away what a crash left half made or half deleted.
+    /// Locks the data folder.
     pub fn open(data_dir: &Path) -> Result<Self> {
         let data_dir = std::path::absolute(data_dir)?;
         let root = data_dir.join("databases");
@@ -57,13 +59,17 @@ impl Store {
                 data_dir.display()
             ),
         }
-        let store = Self { root, _lock: lock };
-        for name in store.folders()?.iter().filter(|name| name.starts_with(LIMBO)) {
-            if let Some(left) = discard(store.root.join(name)) {
+        Ok(Self { root, _lock: lock })
+    }
+
+    /// Clears away what a crash left half made or half deleted.
+    pub fn recover(&self, stores: &Arc<Stores>) -> Result<()> {
+        for name in self.folders()?.iter().filter(|name| name.starts_with(LIMBO)) {
+            if let Some(left) = discard(self.root.join(name), stores) {
                 tracing::warn!("{} has files left by a dropped database", left.display());
             }
         }
-        Ok(store)
+        Ok(())
     }
 
     fn folders(&self) -> Result<Vec<String>> {
@@ -103,24 +109,29 @@ impl Store {
     }
 
     /// `build` makes a database in the folder that it is given, and closes it.
-    pub fn create(&self, name: &str, build: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    pub fn create(
+        &self,
+        name: &str,
+        stores: &Arc<Stores>,
+        build: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<()> {
         let (limbo, folder) = (self.new_limbo(), self.folder(name));
         if folder.exists() {
             bail!(DUPLICATE_DATABASE, "{} exists already", folder.display());
         }
         let built = build(&limbo).and_then(|()| sync_folder(&limbo));
         if let Err(error) = built.and_then(|()| Ok(fs::rename(&limbo, folder)?)) {
-            discard(limbo);
+            discard(limbo, stores);
             return Err(error);
         }
         sync_folder(&self.root)
     }
 
     /// Gives the folder that is left, if any.
-    pub fn remove(&self, name: &str) -> Result<Option<PathBuf>> {
+    pub fn remove(&self, name: &str, stores: &Arc<Stores>) -> Result<Option<PathBuf>> {
         let limbo = self.new_limbo();
         fs::rename(self.folder(name), &limbo)?;
-        sync_folder(&self.root).map(|()| discard(limbo))
+        sync_folder(&self.root).map(|()| discard(limbo, stores))
     }
 
     pub fn comment(&self, name: &str) -> Option<String> {
@@ -145,11 +156,11 @@ impl Store {
 }
 
 /// Deletes our files in `folder`. Gives it back if anything is left.
-fn discard(folder: PathBuf) -> Option<PathBuf> {
+fn discard(folder: PathBuf, stores: &Arc<Stores>) -> Option<PathBuf> {
     for name in [COMMENT, NEXT_COMMENT] {
         fs::remove_file(folder.join(name)).ok();
     }
-    if let Err(error) = erase(&folder) {
+    if let Err(error) = erase(&folder, stores) {
         tracing::warn!(%error, "could not delete {}", folder.display());
     }
     folder.exists().then_some(folder)

@@ -20,7 +20,7 @@ mod bucketed;
 mod cache_read;
 mod coalesce;
 pub mod explain;
-mod expression;
+pub mod expression;
 mod file_scan;
 mod fused;
 mod join;
@@ -74,7 +74,7 @@ pub const BATCH_ROWS: usize = 8192;
 const ROWS_BEFORE_MAP_SIDE: &str = "rows_before_map_side";
 
 /// Cuts `all` into batches of the usual size.
-fn in_batches(all: RecordBatch) -> impl Iterator<Item = RecordBatch> + Send {
+pub fn in_batches(all: RecordBatch) -> impl Iterator<Item = RecordBatch> + Send {
     let rows = all.num_rows();
     (0..rows).step_by(BATCH_ROWS).map(move |start| all.slice(start, BATCH_ROWS.min(rows - start)))
 }

@@ -25,7 +25,7 @@ use super::expression::evaluate_all;
 use super::operator::{Operator, Run};
 use super::{Executor, Layout, Plan};
 use crate::error::FromDataFusion;
-use crate::storage::managed::logical_size;
+use crate::storage::output::logical_size;
 
 enum Known {
     /// One key has not repeated so far, so it determines the others, and they need not be compared.

@@ -26,7 +26,7 @@ use super::operator::{Operator, Run};
 use super::shared::Once;
 use super::spool::Spool;
 use crate::error::DataFusionResult;
-use crate::storage::managed::logical_size;
+use crate::storage::output::logical_size;
 
 const SAMPLES_PER_PARTITION: usize = 100;
 const MIN_SAMPLES: usize = 1 << 14;

@@ -12,6 +12,9 @@ pub enum Command {
     Query(Box<Query>),
     Modify(Box<Modify>),
     Copy(Box<super::CopyCommand>),
+    CopyInto(Box<super::CopyInto>),
+    Crawl(super::Crawl),
+    Job(super::JobCommand),
     Explain {
         analyze: bool,
         query: Box<Query>,
@@ -77,6 +80,14 @@ pub enum Command {
 }
 
 impl Command {
+    pub(super) fn may_have_password(&self) -> bool {
+        match self {
+            Self::Define(define) if let Define::Table(table) = &**define => {
+                matches!(table.contents, super::TableContents::Remote(_))
+            }
+            other => matches!(other, Self::Role(_) | Self::Unsupported(_)),
+        }
+    }
     /// For callers that have checked the kind already.
     pub fn as_modify(&self) -> Result<&Modify> {
         match self {
@@ -136,7 +147,7 @@ pub enum Discarded {
 }
 
 pub enum DatabaseAction {
-    Create { owner: RoleName },
+    Create { owner: RoleName, location: Option<String> },
     Drop { if_exists: bool, is_forced: bool },
     Comment(Option<String>),
 }

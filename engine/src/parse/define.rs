@@ -129,7 +129,11 @@ pub enum TableContents {
         format: String,
         location: String,
         options: BTreeMap<String, String>,
+        /// Those of PARTITIONED BY.
+        folder_columns: Vec<String>,
     },
+    /// The options that lead to a table of a PostgreSQL server.
+    Remote(BTreeMap<String, String>),
 }
 
 /// One of the things in the brackets of CREATE TABLE.

@@ -5,6 +5,7 @@ mod command;
 mod define;
 mod dialect;
 pub(crate) mod hint;
+mod loading;
 mod mentions;
 mod modify;
 mod respell;
@@ -19,8 +20,9 @@ pub(crate) use command::*;
 pub(crate) use define::*;
 use dialect::Firesteel;
 pub(crate) use dialect::prefixed;
-use firesteel_catalog::{Error, Result, SqlState, Type, bail, error};
+use firesteel_catalog::{Column, Error, Result, SqlState, Type, bail, error};
 use itertools::Itertools;
+pub(crate) use loading::*;
 pub(crate) use mentions::{map_columns, map_sequences};
 pub(crate) use modify::{Action, Modify, target_alias};
 pub(crate) use respell::{Exclusion, is_distinct_sets, is_moved_count, is_rows_from, is_star};
@@ -124,13 +126,12 @@ pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     statements.map_err(|error| error.positioned_in(sql))
 }
 
-/// Cuts `sql` short at the first word that a password may follow.
+/// Cuts `sql` short at the first word that a password may follow, or at a URL.
 fn without_passwords(sql: &Arc<str>, commands: &[Command]) -> Arc<str> {
-    const WORD: &str = "password";
-    let may_have_one =
-        commands.iter().any(|own| matches!(own, Command::Role(_) | Command::Unsupported(_)));
-    match may_have_one.then(|| sql.to_ascii_lowercase().find(WORD)).flatten() {
-        Some(start) => format!("{} ...", &sql[..start + WORD.len()]).into(),
+    let end_of = |word: &str| Some(sql.to_ascii_lowercase().find(word)? + word.len());
+    let first = || ["password", "://"].into_iter().filter_map(end_of).min();
+    match commands.iter().any(Command::may_have_password).then(first).flatten() {
+        Some(end) => format!("{} ...", &sql[..end]).into(),
         None => sql.clone(),
     }
 }
@@ -153,6 +154,15 @@ pub(crate) fn parse_query(sql: &str) -> Result<Box<Query>> {
 
 pub(crate) fn parse_expression(sql: &str) -> Result<Expr> {
     parse_fragment(sql, |parser| parser.parse_expr())
+}
+
+/// A list such as `id int, day date`.
+pub(crate) fn parse_columns(sql: &str) -> Result<Vec<Column>> {
+    let column = |parser: &mut Parser| Ok((parser.parse_identifier()?, parser.parse_data_type()?));
+    let columns = parse_fragment(sql, |parser| parser.parse_comma_separated(column))?;
+    let resolved =
+        columns.iter().map(|(name, ty)| Ok(Column::new(identifier(name), resolve_type(ty)?)));
+    resolved.collect::<Result<_>>().map_err(Error::without_place)
 }
 
 pub(crate) fn parse_type(sql: &str) -> Result<Type> {

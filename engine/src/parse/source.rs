@@ -16,8 +16,14 @@ pub fn with_source<T>(
     sql: &str,
     rule: impl FnOnce(&mut Parser) -> Result<T, ParserError>,
 ) -> Result<(T, String), ParserError> {
-    let (first, start) = (parser.index(), offset(sql, parser.peek_token_ref().span.start));
+    let start = (parser.index(), parser.peek_token_ref().span.start);
     let parsed = rule(parser)?;
+    Ok((parsed, source_since(parser, sql, start)))
+}
+
+/// The text that was consumed since the parser had this index and place.
+pub fn source_since(parser: &Parser, sql: &str, (first, start): (usize, Location)) -> String {
+    let start = offset(sql, start);
     // A comment at the end would swallow whatever the text is later joined to.
     let is_blank = |&at: &usize| matches!(parser.token_at(at).token, Token::Whitespace(_));
     let after = (0..parser.index()).rev().take_while(is_blank).last().unwrap_or(parser.index());
@@ -26,5 +32,5 @@ pub fn with_source<T>(
     // Clauses may have been reordered, so the last token need not be the last one written.
     let ends = (first..after).filter(|at| !is_blank(at)).map(|at| parser.token_at(at).span.end);
     let end = end.max(ends.max().map_or(start, |last| offset(sql, last)));
-    Ok((parsed, sql[start..end.max(start)].trim_end().to_owned()))
+    sql[start..end.max(start)].trim_end().to_owned()
 }

@@ -8,6 +8,7 @@ mod cursor;
 mod database;
 mod define;
 mod index;
+mod loading;
 mod privilege;
 mod role;
 mod table;
@@ -31,7 +32,7 @@ use crate::postgres::names::quote_identifier;
 use crate::postgres::settings::Scope;
 
 /// Words that start a statement of PostgreSQL or Spark which Firesteel does not run.
-const OTHER_STATEMENTS: &str = "call checkpoint cluster crawl describe do import listen load lock notify refresh reindex security use";
+const OTHER_STATEMENTS: &str = "call checkpoint cluster describe do import listen load lock notify refresh reindex security use";
 
 pub fn parse_command(parser: &mut Parser, sql: &str, longest_chain: usize) -> Result<Command> {
     let mut grammar = Grammar { parser, sql, longest_chain };
@@ -137,6 +138,9 @@ impl Grammar<'_, '_> {
             return modify::from_statement(self.parser.parse_statement().syntax()?, None);
         }
         if let Some(command) = self.caching()? {
+            return Ok(command);
+        }
+        if let Some(command) = self.loading()? {
             return Ok(command);
         }
         if let Some(command) = self.cursor_command()? {

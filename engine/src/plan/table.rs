@@ -10,7 +10,7 @@ use firesteel_catalog::{Error, Result};
 
 use crate::cache::CacheRead;
 use crate::error::FromDataFusion;
-use crate::storage::Scannable;
+use crate::storage::{Deferred, Scannable};
 
 pub struct Table {
     pub name: String,
@@ -21,6 +21,7 @@ pub struct Table {
 pub enum TableData {
     Batches(Vec<RecordBatch>),
     Files(Arc<dyn Scannable>),
+    Deferred(Arc<dyn Deferred>),
     Cached(Arc<CacheRead>),
     Series(Series),
     /// The rows that the last round of a recursive query added.

@@ -52,6 +52,8 @@ pub struct Settings {
     pub spark: SparkSettings,
     pub lock_timeout: Option<Duration>,
     pub snapshot_retention: Duration,
+    /// How old a listing of S3 may be for a query to use it.
+    pub listing_max_age: Duration,
     /// Whether a transaction keeps one snapshot, as a SERIALIZABLE one does too.
     pub is_repeatable_read: bool,
     pub is_serializable: bool,
@@ -113,6 +115,7 @@ pub const DEFINITIONS: &[Definition] = &[
     ),
     quiet("extra_float_digits", "1", Free(assign_float_digits)),
     quiet("firesteel.fast_paths", "on", Free(assign_fast_paths)),
+    quiet("firesteel.listing_max_age", "10s", Free(assign_listing_age)),
     quiet("firesteel.snapshot_retention", "7d", Free(assign_retention)),
     quiet("firesteel.storage_cache", "on", Free(assign_storage_cache)),
     quiet(
@@ -215,6 +218,7 @@ impl Settings {
             spark: SparkSettings::default(),
             lock_timeout: None,
             snapshot_retention: Duration::ZERO,
+            listing_max_age: Duration::ZERO,
             is_repeatable_read: false,
             is_serializable: false,
             is_read_only: false,
@@ -383,6 +387,12 @@ fn assign_timeout(timeout: &mut Option<Duration>, value: &str) -> Result<String>
 fn assign_storage_cache(settings: &mut Settings, value: &str) -> Result<String> {
     settings.storage_cache = parse_bool(value)?;
     Ok(on_or_off(settings.storage_cache))
+}
+
+fn assign_listing_age(settings: &mut Settings, value: &str) -> Result<String> {
+    let shown;
+    (settings.listing_max_age, shown) = duration(value, i32::MAX.into())?;
+    Ok(shown)
 }
 
 fn assign_retention(settings: &mut Settings, value: &str) -> Result<String> {

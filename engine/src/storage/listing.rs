@@ -1,238 +1,222 @@
-//! Finds files.
+//! Finds the data files at a location: a file, a folder, or a pattern with wildcards.
 
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::Duration;
 
-use firesteel_catalog::{Error, FileFormat, FileSource, Result, error};
+use firesteel_catalog::store::{FileVersion, Listing, Stores, is_hidden};
+use firesteel_catalog::{Error, FileFormat, FileSource, Location, Result, error};
+use glob::{MatchOptions, Pattern};
 use itertools::Itertools;
-use percent_encoding::percent_decode_str;
-use walkdir::WalkDir;
 
-use super::in_file;
+use super::folders::{FolderFilter, FolderValues, Verdict, folder_values};
 
-/// How Hive and Spark name the folder of a NULL.
-const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+/// Ends an export, as it does Spark's.
+pub const SUCCESS: &str = "_SUCCESS";
+/// Is there while an export puts its files in place.
+pub const INCOMPLETE: &str = "_INCOMPLETE";
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+/// Folders are listed level by level, for a filter to choose among, to at most this depth.
+const MAX_LEVELS: usize = 16;
 
-/// A file's contents are taken to be the same while all of this is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct FileVersion {
-    pub path: PathBuf,
-    bytes: u64,
-    modified: Option<SystemTime>,
-    /// A program can set a file's time back, but not these.
-    inode_and_change: (u64, i64, i64),
-    pub refreshes: u64,
-}
-
-#[cfg(unix)]
-fn inode_and_change(metadata: &std::fs::Metadata) -> (u64, i64, i64) {
-    use std::os::unix::fs::MetadataExt;
-    (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
-}
-
-#[cfg(not(unix))]
-fn inode_and_change(_: &std::fs::Metadata) -> (u64, i64, i64) {
-    Default::default()
-}
-
+#[derive(Clone)]
 pub struct ListedFile {
     pub version: FileVersion,
-    /// The `name=value` folders between the table's location and the file.
-    pub folder_values: Vec<(String, Option<String>)>,
+    /// How often REFRESH has named it, which makes it new whatever its version says.
+    pub refreshes: u64,
+    pub folder_values: FolderValues,
+    /// Whether it was asked for by its name, or by a pattern that matches that.
+    is_named: bool,
 }
 
-/// The absolute path for a location as a user wrote it.
-pub fn locate(location: &str) -> Result<PathBuf> {
-    let local = location.strip_prefix("file://").unwrap_or(location);
-    if let Some((scheme, _)) = local.split_once("://") {
-        return Err(Error::unsupported(format_args!("reading from {scheme}://")));
+/// The format and the compression that a file's name says it has, and the name without them.
+pub fn describe_name(name: &str) -> (&str, Option<FileFormat>, Option<&'static str>) {
+    let packing = name.rsplit_once('.').and_then(|(stem, extension)| {
+        let known = [("gz", "gzip"), ("gzip", "gzip"), ("zst", "zstd"), ("zstd", "zstd")];
+        let others = ["bz2", "xz", "snappy", "lz4", "deflate", "zip"].map(|own| (own, own));
+        let found =
+            known.into_iter().chain(others).find(|own| own.0.eq_ignore_ascii_case(extension));
+        Some((stem, found?.1))
+    });
+    let (name, packing) = packing.map_or((name, None), |(stem, own)| (stem, Some(own)));
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
+    match extension.to_ascii_lowercase().as_str() {
+        "parquet" | "parq" | "pq" => (stem, Some(FileFormat::Parquet), packing),
+        "csv" | "tsv" => (stem, Some(FileFormat::Csv), packing),
+        "json" | "jsonl" | "ndjson" => (stem, Some(FileFormat::Json), packing),
+        _ => (name, None, packing),
     }
-    std::path::absolute(local).map_err(|cause| in_file(Error::from(cause), Path::new(local)))
 }
 
-/// The path and size of each file that `source` has now.
-pub fn file_sizes(source: &FileSource) -> Result<Vec<(PathBuf, u64)>> {
-    Ok(list(source)?.into_iter().map(|file| (file.version.path, file.version.bytes)).collect())
-}
+impl ListedFile {
+    pub fn format(&self) -> Option<FileFormat> {
+        describe_name(&self.version.location.name()).1
+    }
 
-/// The format that a file's name says it has.
-fn format_of(path: &Path) -> Result<Option<FileFormat>> {
-    Ok(match path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
-        "parquet" | "parq" | "pq" => Some(FileFormat::Parquet),
-        "csv" | "tsv" => Some(FileFormat::Csv),
-        "json" | "jsonl" | "ndjson" => Some(FileFormat::Json),
-        packing @ ("gz" | "zst" | "bz2" | "xz")
-            if format_of(&path.with_extension(""))?.is_some() =>
-        {
-            return Err(in_file(
-                Error::unsupported(format_args!("the .{packing} compression of a whole file")),
-                path,
-            ));
-        }
-        _ => None,
-    })
-}
+    /// Hive and Hadoop name their output `000000_0` or `part-00000`, with no extension.
+    pub fn is_part(&self) -> bool {
+        let name = self.version.location.name();
+        matches!(describe_name(&name), (stem, None, _) if !stem.contains('.') && stem.contains(|c: char| c.is_ascii_digit()))
+    }
 
-/// Names such as `_SUCCESS`, `_temporary` and `.part.crc` are a writer's, and not data.
-fn is_hidden(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with('.') || name.starts_with('_') && !name.contains('=')
-}
-
-/// Every file at or under `location` that is not hidden.
-fn files_under(location: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    let entries = WalkDir::new(location).follow_links(true).sort_by_file_name().into_iter();
-    for entry in entries.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path())) {
-        let entry = entry.map_err(|cause| {
-            let path = cause.path().unwrap_or(location).to_owned();
-            in_file(
-                cause
-                    .into_io_error()
-                    .map_or_else(|| error!(IO_ERROR, "its links form a loop"), Error::from),
-                &path,
-            )
-        })?;
-        // Such a folder also holds files of old versions, so reading them all would be wrong.
-        let logs = [
-            ("_delta_log", "Delta"),
-            ("metadata/version-hint.text", "Iceberg"),
-            (".hoodie", "Hudi"),
-        ];
-        let logged = logs
-            .iter()
-            .find(|(log, _)| entry.file_type().is_dir() && entry.path().join(log).exists());
-        let is_iceberg =
-            entry.file_name().to_string_lossy().ends_with(".metadata.json") && entry.depth() > 0;
-        if let Some(kind) = logged.map(|(_, kind)| *kind).or(is_iceberg.then_some("Iceberg")) {
-            return Err(Error::unsupported(format_args!(
-                "the {kind} table \"{}\"",
-                location.display()
-            )));
-        }
-        if entry.file_type().is_file() {
-            files.push(entry.into_path());
+    fn is_of(&self, format: FileFormat) -> Result<bool> {
+        let (location, name) = (&self.version.location, self.version.location.name());
+        let (_, own, packing) = describe_name(&name);
+        let is_data = self.is_named || own == Some(format) || self.is_part();
+        match packing.filter(|own| is_data && !["gzip", "zstd"].contains(own)) {
+            Some(packing) => Err(location.error(Error::unsupported(format_args!(
+                "the .{packing} compression of a whole file"
+            )))),
+            None => Ok(is_data),
         }
     }
-    Ok(files)
 }
 
-pub fn list(source: &FileSource) -> Result<Vec<ListedFile>> {
-    let (location, pattern) = (&source.location, source.location.to_string_lossy());
-    let roots: Vec<PathBuf> = match pattern.contains(['*', '?', '[']) && !location.exists() {
-        true => glob::glob(&pattern)
-            .map_err(|cause| error!(INVALID_PARAMETER_VALUE, "\"{pattern}\": {cause}"))?
-            .flatten()
-            .filter(|path| !is_hidden(path))
-            .collect(),
-        false => vec![location.clone()],
-    };
-    let fixed_depth = location
-        .iter()
-        .take_while(|part| location.exists() || !part.to_string_lossy().contains(['*', '?', '[']))
-        .count();
-    let mut listed = Vec::new();
-    for root in &roots {
-        for path in files_under(root)? {
-            // A file that was asked for by name is read whatever its name says.
-            if format_of(&path)? == Some(source.format)
-                || path == *root
-                || path.extension().is_none() && is_part(&path)
-            {
-                let metadata =
-                    path.metadata().map_err(|cause| in_file(Error::from(cause), &path))?;
-                let folder_values = path
-                    .parent()
-                    .into_iter()
-                    .flatten()
-                    .skip(fixed_depth)
-                    .filter_map(|folder| folder_value(folder.to_str()?))
-                    .collect();
-                listed.push(ListedFile {
-                    version: FileVersion {
-                        bytes: metadata.len(),
-                        modified: metadata.modified().ok(),
-                        inode_and_change: inode_and_change(&metadata),
-                        refreshes: 0,
-                        path,
-                    },
-                    folder_values,
-                });
+/// What is to be found under a folder.
+struct Search<'a> {
+    base: Location,
+    /// With the pattern of each level, as far as they have one each.
+    pattern: Option<(Pattern, Vec<Pattern>)>,
+    filter: Option<&'a FolderFilter>,
+}
+
+impl<'a> Search<'a> {
+    fn new(location: &Location, filter: Option<&'a FolderFilter>) -> Result<Self> {
+        let is_literal = |own: &Location| {
+            !own.to_string().contains(WILDCARDS) || own.as_path().is_some_and(|path| path.exists())
+        };
+        let base = std::iter::successors(Some(location.clone()), Location::parent).find(is_literal);
+        let base = base.unwrap_or_else(|| location.clone());
+        let parse = |text: &str| {
+            Pattern::new(text)
+                .map_err(|cause| error!(INVALID_PARAMETER_VALUE, "\"{location}\": {cause}"))
+        };
+        let pattern = location.relative_to(&base).filter(|text| !text.is_empty()).map(|text| {
+            let levels =
+                text.split('/').take_while(|&part| part != "**").map(parse).try_collect()?;
+            Ok::<_, Error>((parse(&text)?, levels))
+        });
+        Ok(Self { pattern: pattern.transpose()?, base, filter })
+    }
+
+    fn verdict(&self, folder: &Location, depth: usize) -> Verdict {
+        let level = self.pattern.as_ref().and_then(|own| own.1.get(depth - 1..));
+        let relative = folder.relative_to(&self.base).unwrap_or_default();
+        match level {
+            _ if is_hidden(&folder.name()) => Verdict::Out,
+            Some([own, ..]) if !own.matches(&folder.name()) => Verdict::Out,
+            _ => {
+                match self.filter.map_or(Verdict::In, |own| own.verdict(&folder_values(&relative)))
+                {
+                    Verdict::In if level.is_some_and(|own| own.len() > 1) => Verdict::Undecided,
+                    verdict => verdict,
+                }
             }
         }
     }
-    Ok(listed)
-}
 
-/// Hive and Hadoop name their output `000000_0` or `part-00000`, with no extension.
-fn is_part(path: &Path) -> bool {
-    path.file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .trim_start_matches("part-")
-        .contains(|c: char| c.is_ascii_digit())
-}
-
-fn folder_value(folder: &str) -> Option<(String, Option<String>)> {
-    let (name, value) = folder.split_once('=')?;
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    Some((decode(name), (value != NULL_FOLDER).then(|| decode(value))))
-}
-
-/// The tables that `path` stands for: a file is one, and in a folder each data file and each
-/// sub-folder is. Gives each one's name, and its source or why it has none.
-pub fn discover(path: &Path) -> Result<Vec<(String, Result<FileSource>)>> {
-    let path = locate(&path.to_string_lossy())?;
-    let failed = |cause| in_file(Error::from(cause), &path);
-    let mut entries = match path.metadata().map_err(failed)?.is_dir() {
-        true => path
-            .read_dir()
-            .map_err(failed)?
-            .map_ok(|entry| entry.path())
-            .filter_ok(|entry| !is_hidden(entry))
-            .try_collect()
-            .map_err(failed)?,
-        false => vec![path.clone()],
-    };
-    // The partitions of one table are not tables themselves.
-    let is_partition = |entry: &PathBuf| {
-        entry.is_dir() && entry.file_name().unwrap_or_default().to_string_lossy().contains('=')
-    };
-    if entries.iter().any(is_partition)
-        || ["_SUCCESS", "_delta_log"].iter().any(|marker| path.join(marker).exists())
-    {
-        entries = vec![path.clone()];
+    fn accept(&self, version: &FileVersion) -> Option<ListedFile> {
+        let relative = version.location.relative_to(&self.base)?;
+        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        let matches = |text| self.pattern.as_ref().map(|own| own.0.matches_with(text, options));
+        let mut folders = relative.match_indices('/').map(|(end, _)| &relative[..end]);
+        let is_named = matches(&relative).unwrap_or(relative.is_empty());
+        let is_wanted =
+            is_named || self.pattern.is_none() || folders.any(|own| matches(own) == Some(true));
+        (is_wanted && !relative.split('/').any(is_hidden)).then(|| ListedFile {
+            version: version.clone(),
+            refreshes: 0,
+            folder_values: folder_values(relative.rsplit_once('/').unwrap_or_default().0),
+            is_named,
+        })
     }
-    let mut tables = Vec::new();
-    for location in entries.into_iter().sorted() {
-        let name = if location.is_dir() { location.file_name() } else { location.file_stem() };
-        let name = name.unwrap_or_default().to_string_lossy().into_owned();
-        let formats = files_under(&location).and_then(|files| {
-            files.iter().map(|file| format_of(file)).flatten_ok().try_collect::<_, Vec<_>, _>()
-        });
-        let source =
-            match formats.map(|formats| formats.into_iter().unique().collect_vec()).as_deref() {
-                Ok([]) if location == path => Err(error!(
-                    WRONG_OBJECT_TYPE,
-                    "\"{}\" is not named as a Parquet, CSV or JSON file",
-                    path.display()
-                )),
-                Ok([]) => continue,
-                Ok(&[format]) => Ok(FileSource {
-                    location,
-                    format,
-                    options: Default::default(),
-                    has_declared_columns: false,
-                    is_for_this_run: true,
-                }),
-                Ok(_) => Err(error!(
-                    WRONG_OBJECT_TYPE,
-                    "folder \"{}\" has files of several formats",
-                    location.display()
-                )),
-                Err(error) => Err(error.clone()),
-            };
-        tables.push((name, source));
+}
+
+/// Refuses a folder whose files, taken together, are not its rows.
+pub fn check_markers(base: &Location, listing: &Listing) -> Result<()> {
+    for entry in listing.folders.iter().chain(listing.files.iter().map(|own| &own.location)) {
+        let relative = entry.relative_to(base).unwrap_or_default();
+        let telling =
+            relative.split('/').find(|own| is_hidden(own)).or(relative.rsplit('/').next());
+        // Such a table's folder also holds the files of old versions.
+        let kind = match telling.unwrap_or_default() {
+            "_delta_log" => "Delta",
+            ".hoodie" => "Hudi",
+            name if name == "version-hint.text"
+                || name.contains(".metadata.json") && !is_hidden(name) =>
+            {
+                "Iceberg"
+            }
+            INCOMPLETE => {
+                return Err(error!(
+                    OBJECT_NOT_IN_STATE,
+                    "an export to \"{}\" has not finished",
+                    entry.parent().as_ref().unwrap_or(base)
+                )
+                .with_hint("If it was cut short, run it again with OVERWRITE."));
+            }
+            _ => continue,
+        };
+        return Err(Error::unsupported(format_args!("the {kind} table \"{base}\"")));
     }
-    Ok(tables)
+    Ok(())
+}
+
+/// The same, if `base` is a partition of such a table or Iceberg's folder of data.
+fn check_surroundings(stores: &Stores, base: &Location, max_age: Duration) -> Result<()> {
+    let mut upward = std::iter::successors(Some(base.clone()), Location::parent);
+    let Some(root) = upward.find(|own| !own.name().contains('=')) else { return Ok(()) };
+    let beside =
+        root.parent().filter(|_| root.name() == "data").map(|own| (own.join("metadata"), own));
+    for (folder, table) in beside.into_iter().chain((root != *base).then(|| (root.clone(), root))) {
+        // One may have access to no more than the partition.
+        if let Ok(listing) = stores.list(&folder, false, max_age) {
+            check_markers(&table, &listing)?;
+        }
+    }
+    Ok(())
+}
+
+/// Every file at `location` that is not hidden, in order. Folders that `filter` rules out are not
+/// listed.
+pub fn visible_files(
+    stores: &Stores,
+    location: &Location,
+    max_age: Duration,
+    filter: Option<&FolderFilter>,
+) -> Result<Vec<ListedFile>> {
+    let search = Search::new(location, filter)?;
+    check_surroundings(stores, &search.base, max_age)?;
+    // The top folder is listed apart on S3, so that those in it can be listed side by side.
+    let is_stepwise = search.base.is_remote() || filter.is_some() || search.pattern.is_some();
+    let (mut stepwise, mut whole) = (vec![search.base.clone()], Vec::new());
+    let mut files = Vec::new();
+    let mut take_in = |listing: &Listing| {
+        files.extend(listing.files.iter().filter_map(|own| search.accept(own)));
+        check_markers(&search.base, listing)
+    };
+    for depth in (1..=MAX_LEVELS).take_while(|_| is_stepwise) {
+        for listing in stores.list_all(&std::mem::take(&mut stepwise), false, max_age)? {
+            take_in(&listing)?;
+            for folder in &listing.folders {
+                match search.verdict(folder, depth) {
+                    Verdict::Out => {}
+                    Verdict::In => whole.push(folder.clone()),
+                    Verdict::Undecided => stepwise.push(folder.clone()),
+                }
+            }
+        }
+    }
+    whole.append(&mut stepwise);
+    stores.list_all(&whole, true, max_age)?.iter().try_for_each(|own| take_in(own))?;
+    files.sort_by_cached_key(|own| own.version.location.to_string());
+    Ok(files)
+}
+
+/// Those of `files` that belong to `source`.
+pub fn of_source(source: &FileSource, files: Vec<ListedFile>) -> Result<Vec<ListedFile>> {
+    let reads_folders = super::flag(source, "hive_partitioning", true)?;
+    let keep = |mut file: ListedFile| {
+        file.folder_values.retain(|_| reads_folders);
+        file.is_of(source.format).map(|is_data| is_data.then_some(file)).transpose()
+    };
+    files.into_iter().filter_map(keep).collect()
 }

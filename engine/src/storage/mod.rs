@@ -7,49 +7,62 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `scan` | What a scan asks of any table in files |
+//! | `output` | Rows to files |
 //! | `managed` | The files of our own tables. The other modules are for external ones |
-//! | `listing` | Which files a location has, and which tables a folder has |
-//! | `table` | One table's files: their common columns, and their partitions |
+//! | `listing`, `folders`, `discover` | A location's files, the folders that a filter leaves, and its tables |
+//! | `index`, `parallel` | The surveys, and the threads that make them |
+//! | `columns`, `table`, `split` | What a table's files have in common, its partitions, and their rows |
+//! | `load`, `triage` | The files of a COPY INTO, and their bad rows |
 //! | `parquet`, `conform` | Parquet, and Arrow's types as PostgreSQL's |
 //! | `pages` | Parquet decoded for the tuned path |
-//! | `csv`, `dialect`, `json`, `cells` | Text formats, and the types of their values |
+//! | `text` | CSV and JSON |
 
-mod cells;
+mod columns;
 mod conform;
-mod csv;
-mod dialect;
-mod json;
+mod discover;
+mod folders;
+mod index;
 mod listing;
+mod load;
 pub mod managed;
+pub mod output;
 mod pages;
+mod parallel;
 mod parquet;
 mod scan;
+mod split;
 mod table;
+mod text;
+mod triage;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+pub use columns::column_names;
+pub use discover::Discovered;
 use firesteel_catalog::{Column, Error, FileFormat, FileSource, Result, bail};
-use listing::FileVersion;
-pub use listing::{discover, file_sizes, locate};
+pub use folders::Unlisted;
+pub use index::FileIndex;
+pub use listing::{INCOMPLETE, SUCCESS, check_markers, describe_name};
+pub use load::Load;
 pub use pages::{ChunkReader, RowGroup};
-use parking_lot::Mutex;
+pub use parallel::share_out;
 pub use scan::{
-    Batches, Cacheable, FilePartition, Request, Scannable, SomeSplits, Split, fingerprint,
+    Batches, Cacheable, Deferred, FilePartition, Request, Scannable, SomeSplits, Split, Wanted,
+    fingerprint, read_ahead,
 };
-pub use table::{FileTable, column_names};
+pub use table::{FileTable, identity_of};
+pub use triage::{BadRow, Triage, find_bad_rows, is_bad_data};
 
+use crate::postgres::input::parse_bool;
 use crate::postgres::settings::Settings;
 
-/// Memory for the surveys of files.
-const INDEX_BYTES: u64 = 64 << 20;
-
-/// Batches of some of a file's own columns, each with its number of rows.
-pub type RawBatches = Box<dyn Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send>;
-/// The option that lets Parquet files have different columns.
+/// The option that lets files have different columns.
 const MERGE_SCHEMA: &str = "mergeschema";
+/// Those about a table, and not about each of its files.
+const TABLE_OPTIONS: &str = "mergeschema types filename hive_partitioning";
+
+type Options = BTreeMap<String, String>;
 
 /// `source`, with the options that settings give defaults for.
 pub fn with_default_options(mut source: FileSource, settings: &Settings) -> FileSource {
@@ -59,25 +72,37 @@ pub fn with_default_options(mut source: FileSource, settings: &Settings) -> File
     source
 }
 
-type Options = BTreeMap<String, String>;
+fn is_option_of(format: FileFormat, option: &str) -> bool {
+    let own = match format {
+        FileFormat::Csv => text::csv::OPTIONS,
+        FileFormat::Json => text::json::OPTIONS,
+        FileFormat::Parquet => "",
+    };
+    own.split_whitespace().chain(TABLE_OPTIONS.split(' ')).any(|known| known == option)
+}
+
+fn check_options(source: &FileSource) -> Result<()> {
+    match source.options.keys().find(|option| !is_option_of(source.format, option)) {
+        Some(option) => {
+            Err(Error::unsupported(format_args!("the option \"{option}\" for this format")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn flag(source: &FileSource, option: &str, default: bool) -> Result<bool> {
+    source.options.get(option).map_or(Ok(default), |value| parse_bool(value))
+}
 
 /// A part of a file that can be read alone: a row group, or a run of lines.
 #[derive(Clone, Copy, Debug, Default)]
 struct Piece {
+    /// In the file's text, which may be compressed.
     offset: u64,
     bytes: u64,
     rows: u64,
-}
-
-/// Text files are cut into pieces of about this size.
-const TEXT_PIECE_BYTES: u64 = 1 << 20;
-
-/// Adds a row that lies from `start` to `end` to the last piece, or starts another.
-fn add_row(pieces: &mut Vec<Piece>, start: u64, end: u64) {
-    match pieces.last_mut().filter(|piece| piece.bytes < TEXT_PIECE_BYTES) {
-        Some(piece) => (piece.bytes, piece.rows) = (end - piece.offset, piece.rows + 1),
-        None => pieces.push(Piece { offset: start, bytes: end - start, rows: 1 }),
-    }
+    /// The line on which it starts, or in Parquet the row. Both count from 1.
+    line: u64,
 }
 
 struct Survey {
@@ -90,82 +115,7 @@ struct Survey {
 
 enum Layout {
     Parquet(parquet::Footer),
-    Csv(csv::Layout),
-    Json(json::Layout),
-}
-
-/// The surveys of recently read files.
-pub struct FileIndex {
-    surveys: moka::sync::Cache<(FileVersion, FileFormat, Options), Arc<Survey>>,
-    pub footers: managed::Footers,
-    /// How often each location was named in REFRESH, which is part of its files' versions.
-    refreshes: Mutex<BTreeMap<PathBuf, u64>>,
-}
-
-impl Default for FileIndex {
-    fn default() -> Self {
-        let weigh = |_: &_, survey: &Arc<Survey>| {
-            let footer =
-                if let Layout::Parquet(footer) = &survey.layout { footer.bytes() } else { 0 };
-            (1024 + footer + size_of_val(&survey.pieces[..]) + 256 * survey.columns.len())
-                .try_into()
-                .unwrap_or(u32::MAX)
-        };
-        let surveys = moka::sync::Cache::builder().max_capacity(INDEX_BYTES).weigher(weigh).build();
-        Self { surveys, footers: managed::Footers::default(), refreshes: Mutex::default() }
-    }
-}
-
-impl FileIndex {
-    /// The files that `source` has now. Without `declared` columns, the files decide them.
-    pub fn open(&self, source: &FileSource, declared: Option<&[Column]>) -> Result<FileTable> {
-        let known: &[&str] = match source.format {
-            FileFormat::Csv => &dialect::OPTIONS,
-            FileFormat::Parquet => &[MERGE_SCHEMA],
-            _ => &[],
-        };
-        if let Some(option) = source.options.keys().find(|option| !known.contains(&option.as_str()))
-        {
-            return Err(Error::unsupported(format_args!(
-                "the option \"{option}\" for this format"
-            )));
-        }
-        let refreshes = self.refreshes.lock().clone();
-        let surveyed = listing::list(source)?.into_iter().map(|mut file| {
-            let covering =
-                refreshes.iter().filter(|(location, _)| file.version.path.starts_with(location));
-            file.version.refreshes = covering.map(|(_, count)| count).sum();
-            Ok((self.survey(&file.version, source)?, file))
-        });
-        FileTable::new(source, surveyed.collect::<Result<_>>()?, declared)
-    }
-
-    /// Has the files at or under `location` read anew, whatever their sizes and times say.
-    pub fn forget(&self, location: &Path) {
-        self.refreshes
-            .lock()
-            .entry(location.to_owned())
-            .and_modify(|count| *count += 1)
-            .or_insert(1);
-    }
-
-    fn survey(&self, file: &FileVersion, source: &FileSource) -> Result<Arc<Survey>> {
-        let survey = || match source.format {
-            FileFormat::Parquet => parquet::survey(&file.path),
-            FileFormat::Csv => csv::survey(&file.path, &source.options),
-            FileFormat::Json => json::survey(&file.path),
-        };
-        let found = self
-            .surveys
-            .try_get_with((file.clone(), source.format, source.options.clone()), || {
-                survey().map(Arc::new)
-            });
-        found.map_err(|error| in_file(Arc::unwrap_or_clone(error), &file.path))
-    }
-}
-
-fn in_file(error: Error, path: &Path) -> Error {
-    error.about(format_args!("file \"{}\"", path.display()))
+    Text(Arc<text::Layout>),
 }
 
 pub fn format_named(name: &str) -> Result<FileFormat> {

@@ -1,10 +1,9 @@
 //! Parquet files.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::ops::Range;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
@@ -18,12 +17,13 @@ use datafusion::parquet::arrow::arrow_reader::{
 };
 use datafusion::parquet::file::metadata::{PageIndexPolicy, RowGroupMetaData};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
+use firesteel_catalog::store::Reader;
 use firesteel_catalog::{Base, Column, Error, Result, Type, error};
 use itertools::Itertools;
 
 use super::conform::{conform, natural_type, preferred_field};
-use super::table::column_names;
-use super::{Layout, Piece, RawBatches, Survey};
+use super::split::{Conversion, Lines, Raw, RawBatches};
+use super::{Layout, Piece, Survey, column_names};
 use crate::exec::BATCH_ROWS;
 use crate::postgres::cast::cast;
 use crate::postgres::coercion::Coercion;
@@ -39,16 +39,29 @@ pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
 }
 
 /// The Parquet reader panics on some damage, and the user must still learn which file it was.
-pub(super) fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(read))
-        .unwrap_or_else(|panic| Err(damaged(crate::error::panicked(panic))))
+/// It also makes a failure to read `file` look like damage.
+pub(super) fn guarded<T>(file: &Reader, read: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(|panic| Err(damaged(crate::error::panicked(panic))));
+    outcome.map_err(|error| file.failure().unwrap_or(error))
 }
 
-pub fn survey(path: &Path) -> Result<Survey> {
-    guarded(|| {
-        let file = File::open(path)?;
+/// Starts to fetch the columns at `roots` of one row group.
+pub(super) fn expect(file: &Reader, footer: &ArrowReaderMetadata, group: usize, roots: &[usize]) {
+    let (schema, leaves) = (footer.parquet_schema(), footer.metadata().row_group(group).columns());
+    let wanted =
+        leaves.iter().enumerate().filter(|own| roots.contains(&schema.get_column_root_idx(own.0)));
+    file.expect(wanted.filter_map(|(_, own)| {
+        let start =
+            u64::try_from(own.dictionary_page_offset().unwrap_or(own.data_page_offset())).ok()?;
+        Some(start..start + u64::try_from(own.compressed_size()).ok()?)
+    }));
+}
+
+pub fn survey(file: &Reader) -> Result<Survey> {
+    guarded(file, || {
         let written = ArrowReaderMetadata::load(
-            &file,
+            file,
             ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional),
         )
         .map_err(damaged)?;
@@ -76,10 +89,11 @@ pub fn survey(path: &Path) -> Result<Survey> {
                 nullable: field.is_nullable() || field.data_type().is_null(),
                 ..Column::new(name, ty)
             });
-        let piece = |group: &RowGroupMetaData| Piece {
-            offset: 0,
-            bytes: group.compressed_size().max(0) as u64,
-            rows: group.num_rows().max(0) as u64,
+        let mut next_row = 1u64;
+        let piece = |group: &RowGroupMetaData| {
+            let (line, rows) = (next_row, group.num_rows().max(0) as u64);
+            next_row = line.saturating_add(rows);
+            Piece { offset: 0, bytes: group.compressed_size().max(0) as u64, rows, line }
         };
         let pieces = metadata.metadata().row_groups().iter().map(piece).collect();
         Ok(Survey {
@@ -91,48 +105,42 @@ pub fn survey(path: &Path) -> Result<Survey> {
     })
 }
 
-/// `wanted` has each column's position in the file, and the type to give it.
+/// One row group, given with the number of its first row. `wanted` has each column's position.
 pub fn read(
-    path: &Path,
+    file: Reader,
     footer: &Footer,
-    row_groups: Vec<usize>,
+    (group, mut line): (usize, u64),
     wanted: &[(usize, Column)],
-    context: Arc<Context>,
 ) -> Result<RawBatches> {
     let roots = wanted.iter().map(|(own, _)| *own).sorted().dedup().collect_vec();
-    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-        File::open(path)?,
-        footer.metadata.clone(),
-    );
+    let builder =
+        ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), footer.metadata.clone());
     let mask = ProjectionMask::roots(builder.parquet_schema(), roots.iter().copied());
-    let mut reader = guarded(|| {
+    let mut reader = guarded(&file, || {
+        expect(&file, &footer.metadata, group, &roots);
         builder
             .with_projection(mask)
-            .with_row_groups(row_groups)
+            .with_row_groups(vec![group])
             .with_batch_size(BATCH_ROWS)
             .build()
             .map_err(damaged)
     })?;
-    let conversions = wanted
-        .iter()
-        .map(|(own, column)| {
-            (roots.partition_point(|root| root < own), footer.types[*own], column.ty)
-        })
-        .collect_vec();
+    let places =
+        wanted.iter().map(|(own, _)| roots.partition_point(|root| root < own)).collect_vec();
     let mut next = move || {
         let Some(batch) = reader.next().transpose().map_err(damaged)? else { return Ok(None) };
-        let convert = |&(index, natural, wanted): &(usize, Type, Type)| {
-            cast(
-                &conform(batch.column(index), natural)?,
-                natural,
-                wanted,
-                Coercion::Assignment,
-                &context,
-            )
-        };
-        Ok(Some((conversions.iter().map(convert).try_collect()?, batch.num_rows())))
+        let (values, rows) =
+            (places.iter().map(|&at| batch.column(at).clone()).collect(), batch.num_rows());
+        line += rows as u64;
+        Ok(Some(Raw { values, rows, lines: Lines::Rows(line - rows as u64) }))
     };
-    Ok(Box::new(std::iter::from_fn(move || guarded(&mut next).transpose())))
+    Ok(Box::new(std::iter::from_fn(move || guarded(&file, &mut next).transpose())))
+}
+
+pub fn conversion(natural: Type, wanted: Type, context: Arc<Context>) -> Conversion {
+    Box::new(move |values| {
+        cast(&conform(values, natural)?, natural, wanted, Coercion::Assignment, &context)
+    })
 }
 
 impl Footer {
@@ -140,25 +148,17 @@ impl Footer {
         self.metadata.metadata().memory_size()
     }
 
-    /// The row groups in which some row may satisfy the predicate.
-    pub fn prune(
+    /// Whether some row of a row group may satisfy the predicate.
+    pub fn may_match(
         &self,
-        row_groups: Range<usize>,
-        pruning: Option<&PruningPredicate>,
+        group: usize,
+        pruning: &PruningPredicate,
         wanted: &[(usize, Column)],
-    ) -> Vec<usize> {
-        let statistics = Statistics {
-            footer: self,
-            groups: &self.metadata.metadata().row_groups()[row_groups.clone()],
-            wanted,
-        };
-        match pruning.and_then(|pruning| pruning.prune(&statistics).ok()) {
-            Some(verdicts) => row_groups
-                .zip(verdicts)
-                .filter_map(|(group, may_match)| may_match.then_some(group))
-                .collect(),
-            None => row_groups.collect(),
-        }
+    ) -> bool {
+        let groups = &self.metadata.metadata().row_groups()[group..=group];
+        pruning
+            .prune(&Statistics { footer: self, groups, wanted })
+            .map_or(true, |own| own.contains(&true))
     }
 }
 

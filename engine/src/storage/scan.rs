@@ -2,17 +2,18 @@
 
 use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
-use std::path::Path;
+
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::ScalarValue;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::utils::Guarantee;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
-use firesteel_catalog::{Column, Result};
+use firesteel_catalog::{Column, Location, Result};
 use foldhash::quality::RandomState;
 use itertools::Itertools;
 
@@ -35,7 +36,7 @@ pub trait Scannable: Send + Sync {
     fn identity(&self) -> u64;
 
     /// Where an external table's files are.
-    fn location(&self) -> Option<&Path> {
+    fn location(&self) -> Option<&Location> {
         None
     }
 
@@ -44,7 +45,7 @@ pub trait Scannable: Send + Sync {
         None
     }
 
-    /// Whether any of it is in Parquet files.
+    /// Whether any of it is in files that the storage cache can keep.
     fn has_row_groups(&self) -> bool;
 
     /// All its rows, if they are in memory and no more than `most`.
@@ -61,6 +62,34 @@ pub trait Scannable: Send + Sync {
     ) -> Vec<FilePartition>;
 }
 
+/// A table that is opened only once the filter above its scan is known.
+pub trait Deferred: Send + Sync {
+    /// That of the table that it opens, if all scans in a statement would find the same rows.
+    fn identity(&self) -> Option<u64>;
+
+    /// It may leave out rows that fail a conjunct. The others still need testing.
+    fn open(&self, wanted: &Wanted) -> Result<Arc<dyn Scannable>>;
+}
+
+pub struct Wanted<'a> {
+    /// The positions of the columns that are read, and their schema.
+    pub columns: &'a [usize],
+    pub schema: &'a DFSchema,
+    pub conjuncts: Vec<&'a Expr>,
+    pub context: &'a Arc<Context>,
+    pub threads: usize,
+}
+
+/// Has remote bytes on their way by the time that the splits after `current` are read.
+pub fn read_ahead(splits: &[Arc<dyn Split>], current: usize, request: &Request) {
+    /// The farther call may get no more than a footer.
+    const DISTANCES: [usize; 2] = [3, 12];
+    for distance in DISTANCES {
+        let first = if current == 0 { 1 } else { current + distance };
+        splits.iter().take(current + distance + 1).skip(first).for_each(|own| own.expect(request));
+    }
+}
+
 /// A part of a table that can be read alone.
 pub trait Split: Send + Sync {
     fn rows(&self) -> u64;
@@ -72,7 +101,15 @@ pub trait Split: Send + Sync {
         false
     }
 
-    /// Present if this is a row group, and the request's columns read the same for everyone.
+    /// What EXPLAIN shows of it.
+    fn describe(&self) -> Option<&str> {
+        None
+    }
+
+    /// Starts to fetch what reading it will need, if that is remote.
+    fn expect(&self, _: &Request) {}
+
+    /// Present if this is part of a file, and the request's columns read the same for everyone.
     fn cacheable(&self, _: &Request) -> Result<Option<Cacheable>> {
         Ok(None)
     }
@@ -86,7 +123,7 @@ pub trait Split: Send + Sync {
     fn read(&self, request: &Request, skipped: &dyn Fn(usize)) -> Result<Batches>;
 }
 
-/// A row group, as the storage cache knows it.
+/// A row group or a run of lines, as the storage cache knows it.
 pub struct Cacheable {
     pub identity: u64,
     /// A fingerprint for each of the request's columns.
@@ -134,10 +171,10 @@ pub fn fingerprint(value: impl Hash) -> u64 {
 #[derive(Clone)]
 pub struct Request {
     /// Each with its position in the table.
-    pub(super) columns: Arc<[(usize, Column)]>,
+    pub columns: Arc<[(usize, Column)]>,
     pub schema: SchemaRef,
     pub(super) pruning: Option<Arc<PruningPredicate>>,
-    pub(super) context: Arc<Context>,
+    pub context: Arc<Context>,
 }
 
 impl Request {
@@ -187,7 +224,7 @@ impl Request {
         self.columns.iter().map(|(_, column)| column).find(|column| column.name == name)
     }
 
-    pub(super) fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    pub fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
     }

@@ -11,6 +11,7 @@ mod constraints;
 mod dependencies;
 mod indexes;
 mod information_schema;
+mod jobs;
 mod observations;
 mod prepared;
 mod privileges;
@@ -78,7 +79,7 @@ const SCHEMAS: &[SystemSchema] = &[
         oid: 12_000,
         name: "system",
         settled: &[],
-        live: &[cache::TABLES, observations::TABLES, storage::TABLES],
+        live: &[cache::TABLES, jobs::TABLES, observations::TABLES, storage::TABLES],
     },
     SystemSchema {
         oid: 12_500,

@@ -1,11 +1,10 @@
-//! `system.files` and `system.snapshots`: where rows are stored, and the versions that are kept.
+//! Where rows are stored, which files they were loaded from, and the versions that are kept.
 
 use firesteel_catalog::{DataFile, Part, Relation, RelationKind, Result};
 use itertools::Itertools;
 
-use super::table::{Row, Sources, SystemTable, row};
+use super::table::{Row, Sources, SystemTable, instant, row};
 use crate::resources::blocking;
-use crate::storage::file_sizes;
 
 pub const TABLES: &[SystemTable] = &[
     SystemTable {
@@ -21,6 +20,12 @@ pub const TABLES: &[SystemTable] = &[
         columns: "version int8, time timestamptz, changes text",
         rows: snapshots,
     },
+    SystemTable {
+        oid: 12_102,
+        name: "loaded_files",
+        columns: "table_name text, path text, bytes int8, loaded timestamptz, is_rejected bool",
+        rows: loaded_files,
+    },
 ];
 
 fn managed_file(table: &Relation, file: &Part<DataFile>) -> Result<Row> {
@@ -29,7 +34,7 @@ fn managed_file(table: &Relation, file: &Part<DataFile>) -> Result<Row> {
         format!("{}={}", table.columns[at].name, value.as_deref().unwrap_or("NULL"))
     });
     Ok(row! {
-        path: file.source.handle.path.display().to_string(),
+        path: file.source.handle.location.to_string(),
         row_count: file.count(),
         bytes: file.source.bytes,
         deleted_rows: file.deleted.len(),
@@ -38,7 +43,7 @@ fn managed_file(table: &Relation, file: &Part<DataFile>) -> Result<Row> {
     })
 }
 
-fn files(Sources { resolver, context, .. }: &Sources) -> Result<Vec<Row>> {
+fn files(Sources { resolver, context, engine }: &Sources) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for (_, relation) in
         resolver.accessible_relations().filter(|own| resolver.rights().may_read(own.1))
@@ -49,12 +54,15 @@ fn files(Sources { resolver, context, .. }: &Sources) -> Result<Vec<Row>> {
             }
             // Their rows are not counted, which for a text file would mean reading it.
             RelationKind::Files(source) => {
-                let listed = blocking(|| file_sizes(source)).unwrap_or_else(|error| {
+                let listed = blocking(|| {
+                    engine.files.file_sizes(source, context.settings().listing_max_age)
+                })
+                .unwrap_or_else(|error| {
                     context.notice(format!("table \"{}\" is left out: {error}", relation.name));
                     Vec::new()
                 });
                 let rows = listed.iter().map(|(path, bytes)| {
-                    row! { path: path.display().to_string(), bytes: bytes, is_external: true }
+                    row! { path: path.to_string(), bytes: bytes, is_external: true }
                 });
                 rows.collect()
             }
@@ -62,6 +70,24 @@ fn files(Sources { resolver, context, .. }: &Sources) -> Result<Vec<Row>> {
         };
         let name = row! { table_name: resolver.relation_name(relation) };
         rows.extend(own.into_iter().map(|row| row.into_iter().chain(name.clone()).collect()));
+    }
+    Ok(rows)
+}
+
+fn loaded_files(Sources { resolver, .. }: &Sources) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for (_, relation) in
+        resolver.accessible_relations().filter(|own| resolver.rights().may_read(own.1))
+    {
+        for (path, file) in relation.table().into_iter().flat_map(|own| &own.rows.loaded) {
+            rows.push(row! {
+                table_name: resolver.relation_name(relation),
+                path: &**path,
+                bytes: file.bytes,
+                loaded: instant(file.loaded),
+                is_rejected: file.is_rejected,
+            });
+        }
     }
     Ok(rows)
 }

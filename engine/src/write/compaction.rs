@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use super::destination::Destination;
 use crate::connection::Connection;
 use crate::engine::Shared;
-use crate::storage::managed::TARGET_FILE_BYTES;
+use crate::storage::output::TARGET_FILE_BYTES;
 
 /// The background flushes a table's inlined rows when they reach either of these.
 const FLUSH_ROWS: usize = 4096;

@@ -11,7 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::engine::Shared;
 use crate::error::joined;
 use crate::exec::Executor;
-use crate::storage::managed::{logical_size, write_files};
+use crate::storage::managed::write_files;
+use crate::storage::output::logical_size;
 
 /// A statement that adds at most this much has it inlined in the catalog.
 pub const MAX_INLINED_ROWS: usize = 256;

@@ -23,6 +23,10 @@ use crate::postgres::cast::cast;
 use crate::postgres::coercion::Coercion;
 use crate::postgres::context::Context;
 use crate::postgres::output::to_text;
+use crate::storage::{BadRow, Triage, find_bad_rows, is_bad_data};
+
+/// Of each value of a failing row.
+const SHOWN_CHARS: usize = 64;
 
 pub struct Intake {
     table: Arc<Relation>,
@@ -53,6 +57,7 @@ pub struct Written {
     keys: Vec<Arc<KeyIndex>>,
     /// The line of each added row, if they have lines and keys.
     lines: Vec<i64>,
+    triage: Option<Arc<Triage>>,
     memory: MemoryReservation,
 }
 
@@ -64,24 +69,29 @@ impl Written {
     /// Says which line `error` is about, which arose from an entry of `keys`.
     pub fn place(&self, error: Error, table: &Relation, keys: &KeyIndex, entry: u32) -> Error {
         let names = keys.columns.iter().map(|column| column.name.as_str());
-        on_line(error, table, self.lines.get(entry as usize).copied(), names)
+        self.on_line(error, table, self.lines.get(entry as usize).copied(), names)
+    }
+
+    fn on_line<'a>(
+        &self,
+        error: Error,
+        table: &Relation,
+        line: Option<i64>,
+        mut columns: impl Iterator<Item = &'a str>,
+    ) -> Error {
+        let Some(line) = line else { return error };
+        let columns = Some(columns.join(", ")).filter(|names| !names.is_empty());
+        let columns = columns.map(|names| format!(", column {names}")).unwrap_or_default();
+        let place = match self.triage.as_ref().and_then(|own| own.locate(line)) {
+            Some((file, line)) => format!("file \"{file}\", line {line}"),
+            None => format!("line {line}"),
+        };
+        error.with_context(format!("COPY {}, {place}{columns}", table.name))
     }
 }
 
 fn has_columns(index: &KeyIndex, columns: &[ColumnId]) -> bool {
     index.columns.iter().map(|column| &column.id).eq(columns)
-}
-
-fn on_line<'a>(
-    error: Error,
-    table: &Relation,
-    line: Option<i64>,
-    mut columns: impl Iterator<Item = &'a str>,
-) -> Error {
-    let Some(line) = line else { return error };
-    let columns = Some(columns.join(", ")).filter(|names| !names.is_empty());
-    let columns = columns.map(|names| format!(", column {names}")).unwrap_or_default();
-    error.with_context(format!("COPY {}, line {line}{columns}", table.name))
 }
 
 impl Intake {
@@ -131,6 +141,7 @@ impl Intake {
             returned: Vec::new(),
             keys: Vec::new(),
             lines: Vec::new(),
+            triage: shape.triage.clone(),
             memory: MemoryConsumer::new("RETURNING").register(&engine.resources.pool),
         };
         Ok(Self {
@@ -158,7 +169,7 @@ impl Intake {
         self.written.count += batch.num_rows() as u64;
         if let Some(positions) = self.shape.returning.clone() {
             let returned = batch.project(&positions.collect_vec())?;
-            self.written.memory.try_grow(crate::storage::managed::logical_size(&returned)).sql()?;
+            self.written.memory.try_grow(crate::storage::output::logical_size(&returned)).sql()?;
             self.written.returned.push(returned);
         }
         if let Some(position) = self.shape.adds {
@@ -167,7 +178,13 @@ impl Intake {
         if !self.shape.has_values || batch.num_rows() == 0 {
             return Ok(());
         }
-        let mut values = self.tested(&batch).map_err(|error| self.earliest(&batch, error))?;
+        let mut values = match (self.tested(&batch), &self.shape.triage) {
+            (Err(error), Some(triage)) if triage.keeps_rejects() && is_bad_data(&error) => {
+                batch = self.good_rows(&batch, triage)?;
+                self.tested(&batch)?
+            }
+            (tested, _) => tested.map_err(|error| self.earliest(&batch, error))?,
+        };
         self.note_keys(&values, &batch)?;
         self.written.added += batch.num_rows() as u64;
         if let Some(numbers) = self.shape.file_number.map(|position| batch.column(position)) {
@@ -182,6 +199,25 @@ impl Intake {
             Some(destination) => destination.push(values).await,
             None => Ok(()),
         }
+    }
+
+    /// Sets the others aside.
+    fn good_rows(&self, batch: &RecordBatch, triage: &Triage) -> Result<RecordBatch> {
+        let mut is_good = vec![true; batch.num_rows()];
+        let test = |rows: std::ops::Range<usize>| {
+            self.tested(&batch.slice(rows.start, rows.len())).map(drop)
+        };
+        find_bad_rows(0..batch.num_rows(), &test, &mut |row, error| {
+            is_good[row] = false;
+            let (file, line) = self.lines(batch).and_then(|own| triage.locate(own[row])).unzip();
+            triage.reject(BadRow {
+                file,
+                line,
+                error,
+                text: Some(self.show(batch.columns(), row, usize::MAX)),
+            })
+        })?;
+        Ok(filter_record_batch(batch, &is_good.into())?)
     }
 
     /// Each rule is tested on all rows at once, but COPY must name the first line that breaks any.
@@ -230,10 +266,12 @@ impl Intake {
         let values: Vec<ArrayRef> = given.zip(table.columns.iter()).map(convert).try_collect()?;
         let failure = |error: Error, row: usize, ids: &[ColumnId]| {
             let names = table.columns.iter().filter(|column| ids.contains(&column.id));
-            let error =
-                error.with_detail(format!("Failing row contains ({}).", self.show(&values, row)));
+            let error = error.with_detail(format!(
+                "Failing row contains ({}).",
+                self.show(&values, row, SHOWN_CHARS)
+            ));
             let error = discreet(error, table, &self.context);
-            on_line(
+            self.written.on_line(
                 error,
                 table,
                 self.lines(batch).map(|lines| lines[row]),
@@ -278,12 +316,11 @@ impl Intake {
         Ok(rows)
     }
 
-    fn show(&self, values: &[ArrayRef], row: usize) -> String {
-        const MAX_CHARS: usize = 64;
+    fn show(&self, values: &[ArrayRef], row: usize, most_chars: usize) -> String {
         let show = |(values, column): (&ArrayRef, &Column)| {
             let text = to_text(&values.slice(row, 1), column.ty, &self.context).ok()?;
             let text = text.as_string_view().iter().next().flatten()?;
-            let end = text.char_indices().nth(MAX_CHARS);
+            let end = text.char_indices().nth(most_chars);
             Some(end.map_or(text.to_owned(), |(end, _)| format!("{}...", &text[..end])))
         };
         let shown = values.iter().zip(self.table.columns.iter()).map(show);

@@ -3,7 +3,6 @@
 //! Bounds rule out most files and row groups. Each one that remains is indexed once, in memory:
 //! it never changes, so its index serves every later snapshot.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -19,7 +18,9 @@ use crate::storage::managed::Footer;
 const CACHE_SHARE: usize = 8;
 
 /// By file, row group and columns.
-pub struct KeyIndexes(moka::sync::Cache<(PathBuf, usize, Vec<ColumnId>), Arc<KeyIndex>>);
+pub struct KeyIndexes(
+    moka::sync::Cache<(firesteel_catalog::Location, usize, Vec<ColumnId>), Arc<KeyIndex>>,
+);
 
 impl KeyIndexes {
     pub fn new(memory_limit: usize) -> Self {
@@ -125,12 +126,12 @@ impl Search<'_> {
     fn group_index(&self, file: &DataFile, footer: &Footer, group: usize) -> Result<Arc<KeyIndex>> {
         let build = || {
             let (mut index, catalog) = (self.new_index()?, &self.engine.catalog);
-            for batch in footer.read(&file.handle, group, self.columns.clone(), None, catalog)? {
+            for batch in footer.read(file, group, self.columns.clone(), None, catalog)? {
                 index.extend(&batch?.0)?;
             }
             Ok(Arc::new(index))
         };
-        let key = (file.handle.path.clone(), group, self.ids.to_vec());
+        let key = (file.handle.location.clone(), group, self.ids.to_vec());
         self.engine
             .key_indexes
             .0

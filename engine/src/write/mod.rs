@@ -37,6 +37,8 @@ pub struct Shape {
     pub file_number: Option<usize>,
     /// The line of input that the row came from, as a `bigint`, for errors.
     pub line: Option<usize>,
+    /// If the rows come from files: which, so that each line is a place that this knows.
+    pub triage: Option<std::sync::Arc<crate::storage::Triage>>,
     pub returning: Option<Range<usize>>,
     /// If every added row replaces one: the only columns in which they may differ.
     pub assigned: Option<Vec<ColumnId>>,

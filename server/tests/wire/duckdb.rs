@@ -9,13 +9,13 @@ use crate::disk::{CATALOG, newest_version};
 use crate::extremes::{Sample, literal};
 use crate::server::{Server, rows, value};
 
-struct DuckDb {
+pub struct DuckDb {
     process: Child,
     answers: BufReader<ChildStdout>,
 }
 
 impl DuckDb {
-    fn attach(server: &Server) -> Self {
+    pub fn attach(server: &Server) -> Self {
         let python = std::env::var("FIRESTEEL_TEST_PYTHON");
         let mut command = Command::new(python.expect("scripts/test installs DuckDB: run that"));
         command.args(["-c", include_str!("../read_lake.py")]).arg(server.path(CATALOG));
@@ -23,7 +23,7 @@ impl DuckDb {
         Self { answers: BufReader::new(process.stdout.take().unwrap()), process }
     }
 
-    fn rows(&mut self, sql: &str) -> Vec<String> {
+    pub fn rows(&mut self, sql: &str) -> Vec<String> {
         writeln!(self.process.stdin.as_mut().unwrap(), "{}", sql.replace('\n', " ")).unwrap();
         let mut records =
             (&mut self.answers).split(0).map(|bytes| String::from_utf8(bytes.unwrap()).unwrap());

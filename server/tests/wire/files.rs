@@ -12,6 +12,12 @@ use parquet::file::properties::WriterProperties;
 use crate::psql::psql;
 use crate::server::{PASSWORD, Server, counter, failure, rows, value};
 
+/// Makes its folders too.
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, contents).unwrap();
+}
+
 pub fn write_parquet(path: &Path, row_group_rows: usize, columns: Vec<(&str, ArrayRef)>) {
     let properties = WriterProperties::builder().set_max_row_group_row_count(Some(row_group_rows));
     write_parquet_with(path, properties.build(), columns);

@@ -56,6 +56,12 @@ impl Oracle {
         assert!(output.status.success(), "{output:?}");
     }
 
+    pub fn require_password_of(&self, role: &str) {
+        let rules = format!("local all {role} scram-sha-256\nlocal all all trust\n");
+        fs::write(self.folder.path().join("data/pg_hba.conf"), rules).unwrap();
+        self.run("pg_ctl", &["reload"]);
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.folder.path().join(".s.PGSQL.5432")
     }

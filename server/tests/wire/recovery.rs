@@ -17,8 +17,8 @@ async fn a_folder_in_use_or_of_a_newer_format_is_refused() {
     assert!(refusal(server.folder.path(), &[]).contains("another Firesteel is using"));
     assert_eq!(value(&client, "SELECT count(*) FROM t").await, "1000");
     server.kill();
-    Connection::open(server.path(CATALOG)).unwrap().pragma_update(None, "user_version", 2).unwrap();
-    assert!(refusal(server.folder.path(), &[]).contains("has format 2, but this Firesteel reads"));
+    Connection::open(server.path(CATALOG)).unwrap().pragma_update(None, "user_version", 3).unwrap();
+    assert!(refusal(server.folder.path(), &[]).contains("has format 3, but this Firesteel reads"));
     fs::remove_file(server.path(CATALOG)).unwrap();
     assert!(refusal(server.folder.path(), &[]).contains("catalog.sqlite is missing"));
 }

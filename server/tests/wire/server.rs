@@ -152,3 +152,14 @@ pub async fn counter(client: &Client, sql: &str, operator: &str, name: &str) -> 
     assert!(!found.is_empty(), "no {name} of {operator} in {plan:#?}");
     found.iter().sum()
 }
+
+/// Waits for something that the server does in the background.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    for _ in 0..2400 {
+        if holds().await {
+            return;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+    panic!("it never came true that {what}");
+}

@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use tokio_postgres::Client;
 
 use crate::disk::{DATA, file_count, files_under, newest_version};
 use crate::extremes::literal;
-use crate::server::{Server, failure, rows, try_rows, value};
+use crate::server::{Server, eventually, failure, rows, try_rows, value};
 
 fn series(first: usize, last: usize) -> String {
     format!("SELECT n, n % 4 FROM generate_series({first}, {last}) n")
@@ -21,13 +20,7 @@ fn data_files(server: &Server) -> Vec<PathBuf> {
 
 /// Waits for the background, for far longer than it needs.
 async fn until_file_count(client: &Client, is_right: impl Fn(usize) -> bool) {
-    for _ in 0..1200 {
-        if is_right(file_count(client, "t").await) {
-            return;
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-    panic!("the table still has {} files", file_count(client, "t").await);
+    eventually("the files are merged", async || is_right(file_count(client, "t").await)).await;
 }
 
 #[tokio::test]

@@ -281,7 +281,14 @@ impl Binder<'_> {
         let (row_id, adds, file_number) = (last(), last(), new.file_number.and_then(|_| last()));
         self.finish_write(
             both,
-            Outputs { values: Some(values), adds, row_id, file_number, shape: new.shape },
+            Outputs {
+                values: Some(values),
+                adds,
+                row_id,
+                file_number,
+                line: None,
+                shape: new.shape,
+            },
             None,
         )
     }

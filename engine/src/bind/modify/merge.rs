@@ -211,7 +211,14 @@ impl Binder<'_> {
         let row_id = Some(target.row_id.clone());
         Ok((
             plan,
-            Outputs { values: Some(values), adds: Some(adds), row_id, file_number: None, shape },
+            Outputs {
+                line: None,
+                values: Some(values),
+                adds: Some(adds),
+                row_id,
+                file_number: None,
+                shape,
+            },
         ))
     }
 }

@@ -4,12 +4,14 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `insert`, `update`, `merge`, `conflict` | INSERT; UPDATE and DELETE; MERGE; ON CONFLICT |
+//! | `load` | COPY INTO |
 //! | `rewrite` | The rows that ALTER TABLE stores again |
 //! | `columns` | Defaults, assignments and CHECK |
 
 mod columns;
 mod conflict;
 mod insert;
+mod load;
 mod merge;
 mod rewrite;
 mod update;
@@ -21,6 +23,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use firesteel_catalog::{
     Column, ColumnId, Error, Privileges, Relation, RelationKind, Result, Type, bail,
 };
+pub use load::Loading;
 use sqlparser::ast::{SelectItem, TableAlias};
 
 use super::block::Clause;
@@ -53,6 +56,7 @@ pub fn writable_table(
         RelationKind::Table(_) if table.query().is_none() => Ok(table.clone()),
         RelationKind::View(_) => Err(Error::unsupported("changing rows through a view")),
         RelationKind::Files(_) => Err(Error::unsupported("changing a table over external files")),
+        RelationKind::Remote(_) => Err(Error::unsupported("changing a table of another server")),
         RelationKind::System => {
             bail!(INSUFFICIENT_PRIVILEGE, "permission denied for table {}", table.name)
         }
@@ -81,6 +85,7 @@ struct Outputs {
     adds: Option<Expr>,
     row_id: Option<Expr>,
     file_number: Option<Expr>,
+    line: Option<Expr>,
     shape: Shape,
 }
 
@@ -130,7 +135,7 @@ impl Binder<'_> {
     fn finish_write(
         &mut self,
         mut plan: LogicalPlan,
-        Outputs { mut values, adds, row_id, file_number, mut shape }: Outputs,
+        Outputs { mut values, adds, row_id, file_number, line, mut shape }: Outputs,
         returning: Option<(&[SelectItem], Scope, Scope)>,
     ) -> Result<(Write, BoundPlan)> {
         let mut shown = Vec::new();
@@ -156,7 +161,7 @@ impl Binder<'_> {
             Some(outputs.len() - 1)
         };
         (shape.adds, shape.row_id) = (add(adds, Type::BOOL), add(row_id, Type::INT8));
-        shape.file_number = add(file_number, Type::INT4);
+        (shape.file_number, shape.line) = (add(file_number, Type::INT4), add(line, Type::INT8));
         let first_shown = outputs.len();
         outputs.extend(shown);
         shape.returning = returning.map(|_| first_shown..outputs.len());

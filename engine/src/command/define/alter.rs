@@ -29,8 +29,8 @@ fn turn(action: &Alteration) -> u8 {
 pub fn alterable(relation: &Relation) -> Result<Draft> {
     require_kind(relation, ObjectKind::Table)?;
     match relation.kind {
-        RelationKind::Files(_) => {
-            Err(Error::unsupported("changing the columns of a table over files")
+        RelationKind::Files(_) | RelationKind::Remote(_) => {
+            Err(Error::unsupported("changing the columns of an external table")
                 .with_hint("Use CREATE OR REPLACE."))
         }
         _ => Draft::of(relation),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use firesteel_catalog::{
-    Base, Change, Column, ColumnId, Definition, Error, Oid, Relation, RelationKind, Result, Table,
-    bail, error, folder_name,
+    Base, Change, Column, ColumnId, Definition, Error, Oid, Relation, RelationKind, Result,
+    StoredType, Table, bail, error, folder_name,
 };
 use itertools::Itertools;
 
@@ -34,6 +34,27 @@ pub fn check_columns(columns: &[Column]) -> Result<()> {
     }
     if columns.len() > MAX_COLUMNS {
         bail!(TOO_MANY_COLUMNS, "tables can have at most {MAX_COLUMNS} columns");
+    }
+    Ok(())
+}
+
+/// Checks the columns of an export, whose folders are named after those at `keys`.
+pub fn check_exported(columns: &[Column], keys: &[usize], is_typed: bool) -> Result<()> {
+    if keys.len() == columns.len() {
+        return Err(Error::unsupported("an export whose files have no columns"));
+    }
+    let is_unfit = |column: &&Column| !StoredType::has_bounds(column.ty);
+    if let Some(Column { name, ty, .. }) = keys.iter().map(|&at| &columns[at]).find(is_unfit) {
+        return Err(Error::unsupported(format_args!("partitioning by \"{name}\" of type {ty}")));
+    }
+    if is_typed { check_types(columns).and_then(|()| check_columns(columns)) } else { Ok(()) }
+}
+
+fn check_types(columns: &[Column]) -> Result<()> {
+    let is_pseudo =
+        |column: &&Column| matches!(column.ty.base, Base::Record | Base::Unknown | Base::Void);
+    if let Some(Column { name, ty, .. }) = columns.iter().find(is_pseudo) {
+        bail!(INVALID_TABLE_DEFINITION, "column \"{name}\" has pseudo-type {}", ty.sql_name());
     }
     Ok(())
 }
@@ -71,12 +92,7 @@ impl Draft {
         if self.columns.is_empty() {
             return Err(Error::unsupported("a table with no columns"));
         }
-        let is_pseudo =
-            |column: &&Column| matches!(column.ty.base, Base::Record | Base::Unknown | Base::Void);
-        if let Some(Column { name, ty, .. }) = self.columns.iter().find(is_pseudo) {
-            bail!(INVALID_TABLE_DEFINITION, "column \"{name}\" has pseudo-type {}", ty.sql_name());
-        }
-        check_columns(&self.columns)
+        check_types(&self.columns).and_then(|()| check_columns(&self.columns))
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {

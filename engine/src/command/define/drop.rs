@@ -182,6 +182,7 @@ impl Connection {
             self.save(&draft)?;
         }
         doomed.extend(views.iter().map(|view| view.oid));
+        self.forget_passwords(&doomed)?;
         self.apply(Change::DropRelations(doomed))
     }
 

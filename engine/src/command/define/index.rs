@@ -40,8 +40,8 @@ impl Connection {
         let table = self.lock_named("CREATE INDEX", &index.table).await?;
         let mut draft = match table.kind {
             RelationKind::Table(_) => Draft::of(&table)?,
-            RelationKind::Files(_) => {
-                return Err(Error::unsupported("an index on a table over files"));
+            RelationKind::Files(_) | RelationKind::Remote(_) => {
+                return Err(Error::unsupported("an index on an external table"));
             }
             _ => bail!(WRONG_OBJECT_TYPE, "cannot create index on relation \"{}\"", table.name),
         };

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::constraint::is_comparable;
 use super::draft::{Draft, ids};
 use crate::parse::DeclaredLayout;
-use crate::storage::managed::can_bucket;
+use crate::storage::output::can_bucket;
 
 const MAX_BUCKETS: u32 = 10_000;
 

@@ -6,6 +6,7 @@
 //! | Module | Duty |
 //! |---|---|
 //! | `table`, `layout`, `view`, `index`, `sequence`, `schema` | Creating each kind of object |
+//! | `external`, `crawl` | Tables whose rows are elsewhere, one or many at once |
 //! | `draft`, `constraint` | A table's definition while it is being changed |
 //! | `alter`, `column`, `rename` | ALTER |
 //! | `drop`, `truncate`, `comment` | The statements of those names |
@@ -16,9 +17,11 @@ mod alter;
 mod column;
 mod comment;
 mod constraint;
+pub mod crawl;
 mod dependents;
 mod draft;
 mod drop;
+mod external;
 mod grant;
 mod index;
 mod layout;
@@ -31,10 +34,11 @@ mod table;
 mod truncate;
 mod view;
 
+pub use draft::check_exported;
 pub use drop::dropped_with;
 use firesteel_catalog::Result;
 
-use crate::bind::{Binder, Parameter};
+use crate::bind::Parameter;
 use crate::connection::{Connection, Outcome};
 use crate::parse::{Define, Statement};
 
@@ -87,14 +91,5 @@ impl Connection {
             }
         };
         tag.map(Outcome::Done)
-    }
-
-    /// Binds on the query threads, where there is time and stack for it, and runs nothing.
-    async fn bind<T: Send + 'static>(
-        &self,
-        parameters: &[Parameter],
-        bind: impl FnOnce(&mut Binder) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.wait(self.spawn(parameters, bind, async |bound, _| bound)).await
     }
 }

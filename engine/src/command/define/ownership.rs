@@ -161,6 +161,7 @@ impl Connection {
                 self.hand_over_relation(&*self.current(oid)?, new).await?;
             }
         }
+        self.hand_over_jobs(&roles, new)?;
         let all = self.context.roles();
         let mut databases = all.databases.iter().filter(|own| is_theirs(&own.1.access));
         databases.try_for_each(|(name, _)| self.hand_over_database(name, new))
@@ -169,6 +170,7 @@ impl Connection {
     pub(super) async fn drop_owned(&mut self, roles: &[RoleName], cascade: bool) -> Result<()> {
         let roles = self.held_roles(roles)?;
         let is_theirs = |access: &Access| roles.contains(&access.owner);
+        self.drop_jobs_of(&roles, cascade)?;
         self.drop_relations(self.relations_where(is_theirs), "what the role owns", cascade).await?;
         let catalog = self.context.catalog();
         let schemas = self

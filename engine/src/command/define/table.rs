@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use firesteel_catalog::{
-    Change, Column, Definition, FileSource, Index, Oid, Privileges, Relation, RelationKind, Result,
-    Rule, View, bail,
+    Change, Column, Definition, FileSource, Index, Location, Oid, Privileges, Relation,
+    RelationKind, Result, Rule, View, bail,
 };
 
 use super::dependents::{describe, foreign_keys_to, refusal};
-use super::draft::{Draft, check_columns, stored_columns};
+use super::draft::{Draft, position_of, stored_columns};
 use super::layout;
 use super::naming::{require_kind, require_lasting};
 use super::sequence::{explicit_default, is_identity, owned_sequences};
@@ -61,20 +61,24 @@ impl Connection {
             TableContents::Query { column_names, with_data, .. } => {
                 self.queried_parts(statement, column_names, *with_data, parameters).await?
             }
-            TableContents::Files { columns, format, location, options } => {
-                self.context.rights().require_server_files()?;
-                let source = FileSource {
-                    location: storage::locate(location)?,
-                    format: storage::format_named(format)?,
-                    options: options.clone(),
-                    has_declared_columns: !columns.is_empty(),
-                    is_for_this_run: false,
-                };
+            TableContents::Files { columns, format, location, options, folder_columns } => {
+                let mut source = FileSource::new(
+                    Location::parse(location)?,
+                    storage::format_named(format)?,
+                    options.clone(),
+                );
+                (source.has_declared_columns, source.folder_columns) =
+                    (!columns.is_empty(), folder_columns.clone());
                 let source = storage::with_default_options(source, &self.context.settings());
-                return self
-                    .create_external(schema, table, source, columns, old)
-                    .await
-                    .map(|()| tag);
+                let found = self.examine_files(source, columns).await?;
+                folder_columns
+                    .iter()
+                    .try_for_each(|own| position_of(table.name.last(), &found.1, own).map(drop))?;
+                return self.create_external(schema, table, found, old).await.map(|()| tag);
+            }
+            TableContents::Remote(options) => {
+                let found = self.examine_remote(table.name.last(), options).await?;
+                return self.create_external(schema, table, found, old).await.map(|()| tag);
             }
         };
         let count = self.create_managed(schema, table, parts, old).await?;
@@ -253,42 +257,8 @@ impl Connection {
         self.store(&self.current(draft.head.oid)?, shape, rows).await.map(Some)
     }
 
-    async fn create_external(
-        &mut self,
-        schema: Oid,
-        table: &CreateTable,
-        source: FileSource,
-        declared: &[Column],
-        old: Option<Arc<Relation>>,
-    ) -> Result<()> {
-        let (engine, own, declared) = (self.engine.clone(), source.clone(), declared.to_vec());
-        let open = move |_: &mut Binder| {
-            engine.files.open(&own, own.has_declared_columns.then_some(&declared))
-        };
-        let files = self.bind(&[], open).await?;
-        files.notices().for_each(|notice| self.context.notice(notice));
-        check_columns(&files.columns)?;
-        let old = self.kept_if(old, |old| old.table().is_none()).await?;
-        let mut relation = self.new_relation(
-            schema,
-            table.name.last(),
-            files.columns,
-            RelationKind::Files(source),
-        );
-        if let Some(old) = &old {
-            (relation.oid, relation.access) = (old.oid, old.access.clone());
-        }
-        if table.drops_at_commit {
-            self.drop_at_commit(relation.oid)?;
-        }
-        relation.comment = table.comment.clone();
-        let Some(old) = old else { return self.apply(Change::CreateRelation(relation)) };
-        self.apply(Change::ReplaceRelation(relation))?;
-        self.require_working_views(&old).await
-    }
-
     /// Drops `old` unless it `is_same_kind` as what replaces it, since only then can it go on.
-    async fn kept_if(
+    pub(super) async fn kept_if(
         &mut self,
         old: Option<Arc<Relation>>,
         is_same_kind: fn(&Relation) -> bool,
@@ -305,6 +275,7 @@ impl Connection {
     /// Views go on to read the new columns that have the names and types of the old.
     async fn replace_table(&mut self, old: &Arc<Relation>, draft: &Draft) -> Result<()> {
         self.clear(std::slice::from_ref(old))?;
+        self.apply(Change::Load(old.oid, None))?;
         self.save(draft)?;
         let successor = |seen: &Column| {
             let before = old.position(seen.id).ok().map(|at| &old.columns[at]);
@@ -338,7 +309,7 @@ impl Connection {
             .await
     }
 
-    async fn require_working_views(&self, old: &Relation) -> Result<()> {
+    pub(super) async fn require_working_views(&self, old: &Relation) -> Result<()> {
         let broken = self.broken_views(old.oid).await?;
         if broken.is_empty() {
             return Ok(());

@@ -46,7 +46,7 @@ use super::operator::{Operator, Run, yielding};
 use super::shared::Once;
 use super::{Plan, in_batches};
 use crate::error::{DataFusionResult, FromDataFusion, IntoDataFusion, joined};
-use crate::storage::managed::logical_size;
+use crate::storage::output::logical_size;
 
 /// The rows may take one part in this many of the memory limit.
 const MEMORY_SHARE: usize = 4;

@@ -11,7 +11,7 @@ use super::FileScanExec;
 use crate::encoding::Chunk;
 use crate::exec::key_filter::{KeySet, KeySets};
 use crate::exec::{Executor, in_batches};
-use crate::storage::{ChunkReader, Split};
+use crate::storage::{ChunkReader, Split, read_ahead};
 
 enum Open {
     Whole(Box<dyn Iterator<Item = Result<Chunk>> + Send>),
@@ -70,6 +70,7 @@ impl FileChunks {
         if next.is_none() {
             let number = self.next_split.fetch_add(1, Ordering::Relaxed);
             let Some(split) = self.splits.get(number) else { return Ok(false) };
+            read_ahead(&self.splits, number, &self.scan.request);
             self.open = self.start(split.as_ref())?;
         }
         self.chunk = next.unwrap_or_default();

@@ -17,7 +17,7 @@ use super::key_filter::{KeyFilters, filter_batch};
 use super::operator::{Operator, Produced, Run, source_stream};
 use super::{Executor, HashFunction, Layout, Plan};
 use crate::encoding::EncodedTable;
-use crate::storage::{Batches, FilePartition, Request, Scannable};
+use crate::storage::{Batches, FilePartition, Request, Scannable, read_ahead};
 pub use chunks::FileChunks;
 pub use samples::Samples;
 
@@ -112,12 +112,14 @@ impl Operator for FileScanExec {
             self.name,
             self.key_filters,
             columns.format(", ")
-        )
+        )?;
+        let query = self.partitions.iter().flatten().next().and_then(|split| split.describe());
+        query.map_or(Ok(()), |query| write!(f, ", query={query}"))
     }
 
     fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let mut splits =
-            self.partitions.get(run.partition).cloned().unwrap_or_default().into_iter();
+        let (splits, mut numbers) =
+            (self.partitions.get(run.partition).cloned().unwrap_or_default(), 0..);
         let skipped = MetricBuilder::new(run.metrics).counter("row_groups_skipped", run.partition);
         let (request, mut open): (_, Option<Batches>) = (self.request.clone(), None);
         let Executor { resources, uses_storage_cache, .. } = self.executor.clone();
@@ -128,7 +130,9 @@ impl Operator for FileScanExec {
                     Some(filter_batch(batch?, &key_sets)?).filter(|own| own.num_rows() > 0),
                 )));
             }
-            let Some(split) = splits.next() else { return Ok(Produced::End) };
+            let number = numbers.next().unwrap_or(usize::MAX);
+            let Some(split) = splits.get(number) else { return Ok(Produced::End) };
+            read_ahead(&splits, number, &request);
             let note = &|count| skipped.add(count);
             open = Some(match uses_storage_cache {
                 true => {

@@ -24,7 +24,7 @@ use crate::exec::expression::evaluate_all;
 use crate::exec::key_filter::KeySet;
 use crate::exec::keys::{Coding, Index, MISSING, as_integers, rows_by_number, same_keys};
 use crate::exec::operator::Operator;
-use crate::storage::managed::logical_size;
+use crate::storage::output::logical_size;
 
 /// The rows that have each key, by the key's number.
 pub enum Groups {

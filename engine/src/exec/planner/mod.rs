@@ -166,9 +166,7 @@ impl<'a> Planner<'a> {
 
     fn node(&mut self, node: &LogicalPlan) -> Result<Planned> {
         match node {
-            LogicalPlan::TableScan(scan) => {
-                self.scan(scan).inspect(|planned| self.note_scan(node, planned))
-            }
+            LogicalPlan::TableScan(_) => self.filtered(node, None),
             LogicalPlan::Filter(filter) => self.filter(filter),
             LogicalPlan::Projection(projection) => self.projection(projection),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
@@ -267,7 +265,7 @@ impl<'a> Planner<'a> {
         {
             self.rank_limits.insert(std::ptr::from_ref(window).addr(), limit);
         }
-        let mut input = self.node(&filter.input)?;
+        let mut input = self.filtered(&filter.input, Some(&filter.predicate))?;
         let conjuncts = compile_conjuncts(&filter.predicate, filter.input.schema())?;
         let mut filtered =
             FusedScanExec::of(&input.plan).and_then(|scan| scan.filtered(&conjuncts));

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::logical_expr::TableScan;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use datafusion::physical_plan::work_table::WorkTableExec;
 use firesteel_catalog::Result;
 use itertools::Itertools;
@@ -12,7 +13,6 @@ use itertools::Itertools;
 use super::{Planned, Planner, exchange};
 use crate::cache::{CacheRead, Held, Reading};
 use crate::error::FromDataFusion;
-use crate::exec::Plan;
 use crate::exec::cache_read::CacheReadExec;
 use crate::exec::file_scan::FileScanExec;
 use crate::exec::fused::{FusedScanExec, Source};
@@ -22,12 +22,23 @@ use crate::exec::round::RoundScanExec;
 use crate::exec::series::SeriesExec;
 use crate::optimize::inline_single_uses;
 use crate::plan::{Table, TableData, build};
+use crate::storage::{Scannable, Wanted};
 
 /// The rows assumed for one round of a recursive query.
 const WORKING_ROWS: f64 = 100.0;
 
 impl Planner<'_> {
-    pub(super) fn scan(&mut self, scan: &TableScan) -> Result<Planned> {
+    /// Plans `node`. If it is a scan, it may leave out rows that `filter` will drop.
+    pub(super) fn filtered(
+        &mut self,
+        node: &LogicalPlan,
+        filter: Option<&Expr>,
+    ) -> Result<Planned> {
+        let LogicalPlan::TableScan(scan) = node else { return self.node(node) };
+        self.scan(scan, filter).inspect(|planned| self.note_scan(node, planned))
+    }
+
+    fn scan(&mut self, scan: &TableScan, filter: Option<&Expr>) -> Result<Planned> {
         let Table { name, schema, data } = Table::of(scan)?;
         let columns =
             scan.projection.clone().unwrap_or_else(|| (0..schema.fields().len()).collect());
@@ -59,21 +70,35 @@ impl Planner<'_> {
                 Arc::new(WorkTableExec::new(name.clone(), schema.clone(), Some(columns)).sql()?),
                 WORKING_ROWS,
             ),
-            TableData::Files(table) => {
-                let scan = FileScanExec::new(name, table.clone(), &columns, self.executor.clone());
-                let rows = scan.rows() as f64;
-                Planned::new(self.file_scan(scan)?, rows)
+            TableData::Files(table) => self.file_scan(name, table.clone(), &columns)?,
+            TableData::Deferred(table) => {
+                let wanted = Wanted {
+                    columns: &columns,
+                    schema: &scan.projected_schema,
+                    conjuncts: filter.map(split_conjunction).unwrap_or_default(),
+                    context: &self.executor.context,
+                    threads: self.executor.resources.threads,
+                };
+                self.file_scan(name, table.open(&wanted)?, &columns)?
             }
             TableData::Cached(read) => self.cached_scan(name, read, columns, projected)?,
         })
     }
 
-    /// The plain scan is for text files, and for Parquet with the tuned path off.
-    fn file_scan(&self, scan: FileScanExec) -> Result<Plan> {
-        match self.settings.fast_paths && scan.has_row_groups() {
+    /// The plain scan is for rows that are read once, and for when the tuned path is off.
+    fn file_scan(
+        &self,
+        name: &str,
+        table: Arc<dyn Scannable>,
+        columns: &[usize],
+    ) -> Result<Planned> {
+        let scan = FileScanExec::new(name, table, columns, self.executor.clone());
+        let rows = scan.rows() as f64;
+        let plan = match self.settings.fast_paths && scan.has_row_groups() {
             true => FusedScanExec::of_files(&scan)?.over(Vec::new()),
             false => scan.over(Vec::new()),
-        }
+        };
+        Ok(Planned::new(plan?, rows))
     }
 
     fn cached_scan(

@@ -10,6 +10,8 @@ use crate::parse::{Command, Name, Parsed, Statement, Syntax};
 
 pub struct CopyCommand {
     pub subject: CopySubject,
+    /// Where the rows go, if not to the client.
+    pub location: Option<String>,
     pub options: Vec<(String, CopyArgument)>,
 }
 
@@ -20,6 +22,7 @@ pub enum CopySubject {
     OutOfQuery(Statement),
 }
 
+#[derive(Clone)]
 pub enum CopyArgument {
     Absent,
     Text(String),
@@ -44,7 +47,7 @@ impl Grammar<'_, '_> {
                 false => self.expect("to").map(|()| CopySubject::OutOfTable(table, columns))?,
             }
         };
-        self.client_stream()?;
+        let location = self.copy_location(matches!(subject, CopySubject::IntoTable(..)))?;
         if self.accept_any(&["using delimiters", "delimiters"]) {
             options.push(("delimiter".to_owned(), CopyArgument::Text(self.value()?)));
         }
@@ -60,7 +63,7 @@ impl Grammar<'_, '_> {
         if matches!(subject, CopySubject::IntoTable(..)) {
             self.refuse("where", "in COPY")?;
         }
-        Ok(Command::Copy(Box::new(CopyCommand { subject, options })))
+        Ok(Command::Copy(Box::new(CopyCommand { subject, location, options })))
     }
 
     fn copied_statement(&mut self) -> Result<Statement> {
@@ -85,19 +88,22 @@ impl Grammar<'_, '_> {
     }
 
     /// Either word serves for either direction, as in PostgreSQL.
-    fn client_stream(&mut self) -> Result<()> {
+    fn copy_location(&mut self, is_input: bool) -> Result<Option<String>> {
         if self.accept_any(&["stdin", "stdout"]) {
-            return Ok(());
+            return Ok(None);
         }
         let is_file = matches!(
             self.parser.peek_token_ref().token,
             Token::SingleQuotedString(_) | Token::EscapedStringLiteral(_)
         );
+        if is_file && !is_input {
+            return self.value().map(Some);
+        }
         if !is_file && !self.accept("program") {
             return self.expected("STDIN or STDOUT");
         }
-        Err(Error::unsupported("COPY with a file or a program on the server")
-            .with_hint("Use STDIN or STDOUT, as psql's \\copy does."))
+        Err(Error::unsupported("COPY from a file on the server, or with a program,")
+            .with_hint("Use COPY INTO, or STDIN as psql's \\copy does."))
     }
 
     fn copy_argument(&mut self) -> Result<CopyArgument> {

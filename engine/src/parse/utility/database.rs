@@ -33,8 +33,13 @@ impl Grammar<'_, '_> {
             }
             let name = self.identifier()?;
             self.accept("with");
-            let mut owner = RoleName::Current;
+            let (mut owner, mut location) = (RoleName::Current, None);
             while !self.is_at_end() {
+                if self.accept("location") {
+                    let _ = self.parser.consume_token(&Token::Eq);
+                    location = Some(self.string()?);
+                    continue;
+                }
                 if !self.accept("owner") {
                     self.database_option()?;
                     continue;
@@ -44,7 +49,7 @@ impl Grammar<'_, '_> {
                     owner = self.role_name()?;
                 }
             }
-            (name, DatabaseAction::Create { owner })
+            (name, DatabaseAction::Create { owner, location })
         } else if self.accept("drop database") {
             let (if_exists, name) = (self.accept("if exists"), self.identifier()?);
             self.accept("with");

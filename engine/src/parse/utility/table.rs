@@ -59,11 +59,22 @@ impl Grammar<'_, '_> {
             false => Vec::new(),
         };
         let mut elements = self.bracketed(Self::element)?;
-        let Clauses { format, location, mut options, layout, comment, drops_at_commit } =
+        let Clauses { format, location, mut options, mut layout, comment, drops_at_commit } =
             self.table_clauses(&mut elements)?;
         let contents = match (format, location.or_else(|| options.remove("path"))) {
-            (Some(_), Some(_)) if layout != DeclaredLayout::default() => {
-                return Err(Error::unsupported("a declared layout for a table over files"));
+            (Some(format), url)
+                if ["postgres", "postgresql", "jdbc"].contains(&format.as_str()) =>
+            {
+                if has_brackets || layout != DeclaredLayout::default() || is_temporary {
+                    return Err(Error::unsupported(
+                        "columns, a layout or TEMPORARY for a table of another server",
+                    ));
+                }
+                options.extend(url.map(|own| ("url".to_owned(), own)));
+                TableContents::Remote(options)
+            }
+            (Some(_), Some(_)) if layout.buckets.is_some() || !layout.sort_by.is_empty() => {
+                return Err(Error::unsupported("buckets or a sort order for a table over files"));
             }
             (Some(_), Some(_)) if !column_names.is_empty() => {
                 return self.expected("typed columns");
@@ -71,7 +82,8 @@ impl Grammar<'_, '_> {
             (Some(format), Some(location)) => {
                 self.refuse("as", "after LOCATION")?;
                 let columns = elements.into_iter().map(file_column).try_collect()?;
-                TableContents::Files { columns, format, location, options }
+                let folder_columns = std::mem::take(&mut layout.partition_by);
+                TableContents::Files { columns, format, location, options, folder_columns }
             }
             (None, Some(_)) => return self.expected("STORED AS or USING"),
             (_, None) if is_external => return self.expected("LOCATION"),

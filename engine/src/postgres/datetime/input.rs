@@ -290,14 +290,17 @@ pub fn parse_iso_date(text: &str) -> Option<Civil> {
 }
 
 /// Reads an ISO date and clock time with no zone.
-fn parse_iso_timestamp(text: &str) -> Option<Timestamp> {
+pub fn parse_iso_timestamp(text: &str) -> Option<Timestamp> {
     let (date, rest) = text.split_at_checked(10)?;
     let micros = parse_clock(rest.strip_prefix([' ', 'T'])?).filter(|&at| at <= MICROS_PER_DAY)?;
     Timestamp::from_parts(parse_iso_date(date)?.days(), micros).ok()
 }
 
-/// Reads an ISO date and clock time with an offset of whole hours, as PostgreSQL writes them.
-fn parse_iso_instant(text: &str) -> Option<TimestampTz> {
+/// Reads an ISO date and clock time in UTC or with an offset of whole hours.
+pub fn parse_iso_instant(text: &str) -> Option<TimestampTz> {
+    if let Some(local) = text.strip_suffix('Z').or_else(|| text.strip_suffix("+00:00")) {
+        return Some(TimestampTz(parse_iso_timestamp(local)?.0));
+    }
     let &[.., sign @ (b'+' | b'-'), tens, units] = text.as_bytes() else { return None };
     let micros = pair(tens, units).filter(|&hours| hours < 16)? * MICROS_PER_HOUR;
     let local = parse_iso_timestamp(&text[..text.len() - 3])?;

@@ -12,8 +12,8 @@ use itertools::Itertools;
 use std::sync::Arc;
 
 use super::reader::{Footer, GroupBounds};
-use super::routing::buckets_of;
 use crate::storage::Request;
+use crate::storage::output::buckets_of;
 
 /// Whether each container may have a row that the request wants.
 fn verdicts(request: &Request, statistics: &impl PruningStatistics) -> Vec<bool> {

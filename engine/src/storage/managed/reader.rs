@@ -1,8 +1,7 @@
 //! Reads one of our files. Its columns are found by their IDs, as they may have been renamed.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
@@ -15,14 +14,17 @@ use datafusion::parquet::arrow::arrow_reader::{
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::parquet::file::statistics::Statistics;
 use firesteel_catalog::{
-    Base, Catalog, Column, ColumnId, DataFile, Error, FileHandle, Result, StoredType, bail,
+    Base, Catalog, Column, ColumnId, DataFile, Error, Location, Result, StoredType, bail,
 };
 use itertools::Itertools;
 
 use super::stored;
 use crate::exec::BATCH_ROWS;
-use crate::storage::parquet::{damaged, guarded};
-use crate::storage::{RawBatches, RowGroup};
+use crate::storage::RowGroup;
+use crate::storage::parquet::{damaged, expect, guarded};
+
+/// Batches of some of a file's columns, each with its number of rows.
+pub type ColumnBatches = Box<dyn Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send>;
 
 const FOOTER_CACHE_BYTES: u64 = 64 << 20;
 
@@ -36,7 +38,7 @@ pub struct Footer {
 
 /// A file never changes, so its path is key enough.
 #[derive(Clone)]
-pub struct Footers(moka::sync::Cache<PathBuf, Arc<Footer>>);
+pub struct Footers(moka::sync::Cache<Location, Arc<Footer>>);
 
 impl Default for Footers {
     fn default() -> Self {
@@ -50,8 +52,9 @@ impl Default for Footers {
 impl Footers {
     pub fn of(&self, file: &DataFile) -> Result<Arc<Footer>> {
         let load = || {
-            guarded(|| {
-                let opened = File::open(&file.handle.path)?;
+            let opened = file.handle.open(file.bytes)?;
+            opened.expect(Some(tail(file)));
+            guarded(&opened, || {
                 let read = ArrowReaderMetadata::load(&opened, ArrowReaderOptions::new());
                 let footer = Footer::new(read.map_err(damaged)?.metadata().clone())?;
                 if footer.starts.last() != Some(&file.rows) {
@@ -60,9 +63,36 @@ impl Footers {
                 Ok(Arc::new(footer))
             })
         };
-        let found = self.0.try_get_with_by_ref(&file.handle.path, load);
+        let found = self.0.try_get_with_by_ref(&file.handle.location, load);
         found.map_err(|error| file.handle.error(Arc::unwrap_or_clone(error)))
     }
+
+    /// Starts to fetch the footer, or if that is here already, what `wanted` picks by it.
+    pub fn expect(
+        &self,
+        file: &DataFile,
+        columns: &[(usize, Column)],
+        wanted: impl Fn(&Footer) -> Vec<usize>,
+    ) {
+        let Some(Ok(opened)) =
+            file.handle.location.is_remote().then(|| file.handle.open(file.bytes))
+        else {
+            return;
+        };
+        let Some(footer) = self.0.get(&file.handle.location) else {
+            return opened.expect(Some(tail(file)));
+        };
+        let roots =
+            columns.iter().filter_map(|own| footer.roots.get(&own.1.id).copied()).collect_vec();
+        wanted(&footer)
+            .into_iter()
+            .for_each(|group| expect(&opened, &footer.metadata, group, &roots));
+    }
+}
+
+/// The footer, and the eight bytes that follow it.
+fn tail(file: &DataFile) -> std::ops::Range<u64> {
+    file.bytes.saturating_sub(file.footer_bytes + 8)..file.bytes
 }
 
 /// The reader gives text and bytes as views only if it is asked to.
@@ -126,7 +156,7 @@ impl Footer {
 
     pub fn row_group<'c>(
         &self,
-        file: &FileHandle,
+        file: &DataFile,
         group: usize,
         columns: impl Iterator<Item = &'c Column>,
     ) -> Result<RowGroup> {
@@ -136,7 +166,14 @@ impl Footer {
                 [Base::Date, Base::Timestamp, Base::TimestampTz].contains(&column.ty.base);
             (!is_time || self.lacks_minus_infinity(group, root)).then_some((root, column.ty))
         };
-        RowGroup::open(&file.path, &self.metadata, group, columns.map(unconverted))
+        let opened = file.handle.open(file.bytes).map_err(|error| file.handle.error(error))?;
+        RowGroup::open(
+            opened,
+            &file.handle.location,
+            &self.metadata,
+            group,
+            columns.map(unconverted),
+        )
     }
 
     /// It is stored as another number than queries have for it.
@@ -159,18 +196,21 @@ impl Footer {
     /// The rows of one row group that `wanted` picks, or all of them.
     pub fn read(
         &self,
-        file: &Arc<FileHandle>,
+        file: &DataFile,
         group: usize,
         columns: Vec<Column>,
         wanted: Option<&BooleanArray>,
         catalog: &Arc<Catalog>,
-    ) -> Result<RawBatches> {
+    ) -> Result<ColumnBatches> {
         let own_roots =
             columns.iter().map(|column| self.roots.get(&column.id).copied()).collect_vec();
         let roots = own_roots.iter().flatten().copied().sorted().dedup().collect_vec();
+        let (opened, file) = (file.handle.open(file.bytes), &file.handle);
+        let opened = opened.map_err(|error| file.error(error))?;
         let open = || {
+            expect(&opened, &self.metadata, group, &roots);
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-                File::open(&file.path)?,
+                opened.clone(),
                 self.metadata.clone(),
             );
             let mask = ProjectionMask::roots(builder.parquet_schema(), roots.iter().copied());
@@ -184,7 +224,7 @@ impl Footer {
             }
             builder.build().map_err(damaged)
         };
-        let mut reader = guarded(open).map_err(|error| file.error(error))?;
+        let mut reader = guarded(&opened, open).map_err(|error| file.error(error))?;
         let (file, catalog) = (file.clone(), catalog.clone());
         let mut next = move || {
             let Some(batch) = reader.next().transpose().map_err(damaged)? else { return Ok(None) };
@@ -197,7 +237,7 @@ impl Footer {
             Ok(Some((columns.iter().zip(&own_roots).map(values).try_collect()?, batch.num_rows())))
         };
         Ok(Box::new(std::iter::from_fn(move || {
-            guarded(&mut next).map_err(|error: Error| file.error(error)).transpose()
+            guarded(&opened, &mut next).map_err(|error: Error| file.error(error)).transpose()
         })))
     }
 }

@@ -15,12 +15,12 @@ use firesteel_catalog::{
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::ROW_GROUP_ROWS;
 use super::pruning::{pinned_columns, prune_files, prune_groups};
 use super::reader::{Footer, Footers};
-use super::routing::buckets_of;
 use crate::postgres::context::Context;
 use crate::postgres::settings::Settings;
+use crate::storage::output::ROW_GROUP_ROWS;
+use crate::storage::output::buckets_of;
 use crate::storage::scan::{OPEN_COST_BYTES, pack};
 use crate::storage::{
     Batches, Cacheable, FilePartition, Request, RowGroup, Scannable, Split, fingerprint,
@@ -308,13 +308,20 @@ impl Split for FileSplit {
         ))
     }
 
+    fn expect(&self, request: &Request) {
+        self.reading.footers.expect(&self.part.source, &request.columns, |footer| {
+            let may_match = prune_groups(footer, request);
+            self.groups(footer).filter(|&group| may_match[group]).collect()
+        });
+    }
+
     fn cacheable(&self, request: &Request) -> Result<Option<Cacheable>> {
         let footer = self.reading.footers.of(&self.part.source)?;
         let Range { start, end } = self.groups(&footer);
         let positions = footer.starts[start]..footer.starts[end];
         let whole = Self { part: self.part.source.clone().into(), ..self.clone() };
         Ok(Some(Cacheable {
-            identity: fingerprint((&self.part.source.handle.path, start)),
+            identity: fingerprint((&self.part.source.handle.location, start)),
             columns: request
                 .columns
                 .iter()
@@ -333,7 +340,7 @@ impl Split for FileSplit {
         let footer = self.reading.footers.of(&self.part.source)?;
         let columns = request.columns.iter().map(|(_, column)| column);
         let group = self.groups(&footer).exactly_one().ok();
-        group.map(|group| footer.row_group(&self.part.source.handle, group, columns)).transpose()
+        group.map(|group| footer.row_group(&self.part.source, group, columns)).transpose()
     }
 
     fn read(&self, request: &Request, skipped: &dyn Fn(usize)) -> Result<Batches> {
@@ -379,8 +386,7 @@ impl FileSplit {
             (None, _) => Int64Array::from_iter_values(first..first + count as i64),
         };
         let stored = columns.filter(|column| column.id != ROW_ID).cloned().collect();
-        let batches =
-            footer.read(&file.handle, group, stored, wanted.as_ref(), &self.reading.catalog)?;
+        let batches = footer.read(file, group, stored, wanted.as_ref(), &self.reading.catalog)?;
         let (request, mut passed) = (request.clone(), 0);
         Ok(Box::new(batches.map(move |batch| {
             let (mut columns, rows) = batch?;
@@ -404,11 +410,9 @@ impl FileSplit {
         let Some((column, value)) = pinned.filter(|_| request.columns.len() > 2) else {
             return Ok(None);
         };
-        let (handle, value) = (&self.part.source.handle, Scalar::new(value));
+        let (file, value) = (&self.part.source, Scalar::new(value));
         let mut found = BooleanBufferBuilder::new(footer.group_rows(group));
-        for batch in
-            footer.read(handle, group, vec![column.clone()], None, &self.reading.catalog)?
-        {
+        for batch in footer.read(file, group, vec![column.clone()], None, &self.reading.catalog)? {
             let (columns, rows) = batch?;
             let mut matches = eq(&columns[0], &value)?;
             if matches.null_count() > 0 {

@@ -1,6 +1,5 @@
 //! One column of one row group, read a chunk at a time.
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,6 +13,7 @@ use datafusion::parquet::column::page::{Page, PageReader};
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::serialized_reader::SerializedPageReader;
 use datafusion::parquet::file::statistics::Statistics;
+use firesteel_catalog::store::Reader;
 use firesteel_catalog::{Base, Result, Type};
 
 use super::bloom;
@@ -40,9 +40,9 @@ struct DataPage {
 }
 
 pub struct ColumnPages {
-    file: Arc<File>,
+    file: Arc<Reader>,
     stored: ColumnChunkMetaData,
-    pages: SerializedPageReader<File>,
+    pages: SerializedPageReader<Reader>,
     is_optional: bool,
     page: DataPage,
     next_row: usize,
@@ -93,7 +93,7 @@ fn has_usual_encodings(stored: &ColumnChunkMetaData) -> bool {
 impl ColumnPages {
     /// Gives nothing for a column that only Arrow's reader can decode as `ty`.
     pub fn open(
-        file: &Arc<File>,
+        file: &Arc<Reader>,
         stored: &ColumnChunkMetaData,
         read_as: &DataType,
         ty: Type,

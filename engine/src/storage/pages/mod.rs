@@ -18,9 +18,8 @@ mod hybrid;
 mod index;
 mod values;
 
-use std::fs::File;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
@@ -29,16 +28,18 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, SchemaRef};
 use column::ColumnPages;
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderMetadata;
-use firesteel_catalog::{Result, Type};
+use firesteel_catalog::store::Reader;
+use firesteel_catalog::{Location, Result, Type};
 use index::PageIndex;
 use itertools::Itertools;
 
-use super::parquet::{damaged, guarded};
-use super::{Batches, Cacheable, Request, in_file};
+use super::parquet::{damaged, expect, guarded};
+use super::{Batches, Cacheable, Request};
 use crate::encoding::{CHUNK_ROWS, Chunk, EncodedColumn};
 
 pub struct RowGroup {
-    path: PathBuf,
+    file: Reader,
+    location: Location,
     rows: usize,
     /// For each of a request's columns, its pages if they can be decoded here.
     columns: Vec<Option<ColumnPages>>,
@@ -48,13 +49,16 @@ pub struct RowGroup {
 impl RowGroup {
     /// `columns` has the place in the file, and the type, of each that needs no conversion.
     pub(super) fn open(
-        path: &Path,
+        file: Reader,
+        location: &Location,
         footer: &ArrowReaderMetadata,
         group: usize,
         columns: impl Iterator<Item = Option<(usize, Type)>>,
     ) -> Result<Self> {
+        let columns = columns.collect_vec();
         let open = || {
-            let (file, stored) = (Arc::new(File::open(path)?), footer.metadata().row_group(group));
+            expect(&file, footer, group, &columns.iter().flatten().map(|own| own.0).collect_vec());
+            let (shared, stored) = (Arc::new(file.clone()), footer.metadata().row_group(group));
             let schema = footer.parquet_schema();
             let leaf_of = |root| {
                 (root..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == root)
@@ -63,15 +67,16 @@ impl RowGroup {
                 let Some((root, ty)) = column else { return Ok(None) };
                 let Some(leaf) = leaf_of(root) else { return Ok(None) };
                 let read_as = footer.schema().field(root).data_type();
-                ColumnPages::open(&file, stored.column(leaf), read_as, ty)
+                ColumnPages::open(&shared, stored.column(leaf), read_as, ty)
                     .map(|own| own.map(|own| (own, leaf)))
             };
             let rows = usize::try_from(stored.num_rows()).map_err(damaged)?;
-            let (columns, leaves) = columns.map(pages).map_ok(Option::unzip).try_collect()?;
+            let (columns, leaves) =
+                columns.into_iter().map(pages).map_ok(Option::unzip).try_collect()?;
             let index = PageIndex { footer: footer.metadata().clone(), group, leaves };
-            Ok(Self { path: path.to_owned(), rows, columns, index })
+            Ok(Self { file: file.clone(), location: location.clone(), rows, columns, index })
         };
-        guarded(open).map_err(|error| in_file(error, path))
+        guarded(&file, open).map_err(|error| location.error(error))
     }
 }
 
@@ -125,8 +130,8 @@ impl ChunkReader {
             }
         };
         let unread = Arc::new(EncodedColumn::of(&new_null_array(&DataType::Null, 0)));
-        let verdicts = guarded(|| Ok(group.index.verdicts(group.rows, request)))
-            .map_err(|error| in_file(error, &group.path))?
+        let verdicts = guarded(&group.file, || Ok(group.index.verdicts(group.rows, request)))
+            .map_err(|error| group.location.error(error))?
             .unwrap_or_default();
         Ok(Some(Self { group, others, verdicts, live: split.live.clone(), rows: 0..0, unread }))
     }
@@ -140,7 +145,7 @@ impl ChunkReader {
         let lacks = |(place, values): (usize, _)| {
             self.group.columns[place].as_ref().is_some_and(|own| own.lacks_all(&values))
         };
-        guarded(|| Ok(request.pinned().any(lacks))).unwrap_or(false)
+        guarded(&self.group.file, || Ok(request.pinned().any(lacks))).unwrap_or(false)
     }
 
     /// The chunks that it passes over, by the bounds of their pages.
@@ -166,12 +171,12 @@ impl ChunkReader {
 
     /// Reads those of the current chunk's `columns` that it lacks.
     pub fn fill(&mut self, chunk: &mut Chunk, columns: impl Iterator<Item = usize>) -> Result<()> {
-        let in_file = |error| in_file(error, &self.group.path);
+        let in_file = |error| self.group.location.error(error);
         for place in columns {
             match (&mut self.group.columns[place], &mut self.others) {
                 _ if !Arc::ptr_eq(&chunk.columns[place], &self.unread) => {}
                 (Some(pages), _) => {
-                    let column = guarded(|| pages.read(self.rows.clone()));
+                    let column = guarded(&self.group.file, || pages.read(self.rows.clone()));
                     chunk.columns[place] = Arc::new(column.map_err(in_file)?);
                 }
                 (None, Some(others)) => {

@@ -7,12 +7,12 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{cast, take_record_batch};
 use arrow::datatypes::{DataType, Decimal128Type, Int64Type};
 use arrow::row::{RowConverter, SortField};
-use firesteel_catalog::{Base, Host, Relation, Result, StoredType, Type, folder_name};
+use firesteel_catalog::{Base, Column, Host, Result, StoredType, Type, folder_name};
 use itertools::Itertools;
 use murmur3::murmur3_32_of_slice;
 
 /// What Hive and Spark call the folder of NULLs.
-const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+pub const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
 pub fn can_bucket(ty: Type) -> bool {
     StoredType::has_bounds(ty) && !ty.is(Base::Bool)
@@ -60,7 +60,7 @@ pub struct Route {
 }
 
 pub struct Router {
-    table: Arc<Relation>,
+    columns: Arc<[Column]>,
     partition_by: Vec<usize>,
     buckets: Option<(Vec<usize>, u32)>,
     /// Whether batches end with a column of file numbers.
@@ -70,23 +70,25 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn new(table: Arc<Relation>, has_numbers: bool) -> Result<Self> {
-        let layout = &table.as_table()?.definition.layout;
-        let buckets = layout.buckets.as_ref().map(|buckets| {
-            table.positions(&buckets.columns).map(|positions| (positions, buckets.count))
-        });
+    /// `partition_by` and `buckets` have positions among `columns`.
+    pub fn new(
+        columns: Arc<[Column]>,
+        partition_by: Vec<usize>,
+        buckets: Option<(Vec<usize>, u32)>,
+        has_numbers: bool,
+    ) -> Self {
         let mut router = Self {
-            partition_by: table.positions(&layout.partition_by)?,
-            buckets: buckets.transpose()?,
+            columns,
+            partition_by,
+            buckets,
             has_numbers,
             known: HashMap::default(),
             routes: Vec::new(),
-            table,
         };
         if router.has_one_route() {
             router.routes.push(Route::default());
         }
-        Ok(router)
+        router
     }
 
     pub fn has_one_route(&self) -> bool {
@@ -135,7 +137,7 @@ impl Router {
     ) -> Result<Route> {
         let mut route = Route { bucket: bucket.flatten(), ..Route::default() };
         for &position in &self.partition_by {
-            let column = &self.table.columns[position];
+            let column = &self.columns[position];
             let spelled = host.spell(row.column(position), column.ty)?;
             let mut value = spelled.as_string_view().iter().next().flatten();
             if column.ty.is(Base::Bool) {
@@ -156,9 +158,14 @@ fn hive_folder(column: &str, value: Option<&str>) -> String {
     const MAX_COLUMN_BYTES: usize = 54;
     let mut column = folder_name(column);
     column.truncate(MAX_COLUMN_BYTES);
+    format!("{column}={}/", escaped_value(value))
+}
+
+/// What follows the `=` in a folder's name. A long value ends with `~` and a digest.
+pub fn escaped_value(value: Option<&str>) -> String {
     match value {
-        None => format!("{column}={NULL_FOLDER}/"),
-        Some(NULL_FOLDER) => format!("{column}=%5F{}/", &NULL_FOLDER[1..]),
-        Some(value) => format!("{column}={}/", folder_name(value)),
+        None => NULL_FOLDER.to_owned(),
+        Some(NULL_FOLDER) => format!("%5F{}", &NULL_FOLDER[1..]),
+        Some(value) => folder_name(value),
     }
 }

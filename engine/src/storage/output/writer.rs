@@ -1,4 +1,4 @@
-//! Writes a stream of rows as a table's files. Threads encode row groups side by side, and the
+//! Writes a stream of rows as files. Threads encode groups of rows side by side, and the
 //! groups are appended in their order, so the number of files does not depend on that of cores.
 
 use std::collections::VecDeque;
@@ -7,16 +7,14 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::execution::SendableRecordBatchStream;
+
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use firesteel_catalog::{Catalog, DataFile, Error, Relation, Result};
-use futures::TryStreamExt;
+use firesteel_catalog::{Catalog, Result};
 
 use super::ROW_GROUP_ROWS;
-use super::encoder::{Encoder, OpenFile, RowGroup, TARGET_FILE_BYTES, numbered};
-use super::routing::Router;
+use super::routing::{Route, Router};
 use crate::error::{FromDataFusion, joined};
-use crate::exec::{Executor, sorted};
+use crate::resources::Resources;
 
 const MAX_ROW_GROUP_BYTES: usize = 64 << 20;
 /// Rows that wait for their row group to fill may take this share of the memory limit.
@@ -33,42 +31,19 @@ pub fn logical_size(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|values| size(values)).sum()
 }
 
-/// Runs on the query threads. The files are on disk when this returns, and are deleted if they
-/// are dropped before a commit has them.
-///
-/// `batches` have the table's columns. If they have one more, rows that differ in it go to
-/// different files, of any size.
-pub async fn write_files(
-    table: Arc<Relation>,
-    mut batches: SendableRecordBatchStream,
-    catalog: Arc<Catalog>,
-    executor: Executor,
-) -> Result<Vec<Arc<DataFile>>> {
-    let keys = table.as_table()?.definition.layout.sort_by.iter();
-    let keys = keys.map(|key| Ok((table.position(key.column)?, key.is_descending)));
-    batches = sorted(batches, &keys.collect::<Result<Vec<_>>>()?, &executor)?;
-    let has_numbers = batches.schema().fields().len() > table.columns.len();
-    let resources = &executor.resources;
-    let mut writer = Writer {
-        encoder: Arc::new(Encoder::new(&table)?),
-        router: Router::new(table.clone(), has_numbers)?,
-        folder: table.as_table()?.definition.folder.clone(),
-        target_bytes: (!has_numbers).then_some(TARGET_FILE_BYTES),
-        max_records: executor.context.settings().spark.max_records_per_file.unwrap_or(usize::MAX),
-        threads: resources.threads,
-        budget: resources.memory_limit / BUFFER_SHARE,
-        memory: MemoryConsumer::new("writing files").register(&resources.pool),
-        catalog,
-        unrouted: Buffer::default(),
-        outputs: Vec::new(),
-        encoding: VecDeque::new(),
-        closing: VecDeque::new(),
-        written: Vec::new(),
-    };
-    while let Some(batch) = batches.try_next().await.sql()? {
-        writer.push(batch).await?;
-    }
-    writer.finish().await
+/// How files of one sort are made.
+pub trait FileKind: Send + Sync + 'static {
+    /// Some rows, encoded.
+    type Group: Send + 'static;
+    type Open: Send + 'static;
+    type Done: Send + 'static;
+
+    fn encode(&self, batches: &[RecordBatch]) -> Result<Self::Group>;
+    fn open(&self, route: &Route) -> Result<Self::Open>;
+    /// Gives whether the file is full.
+    fn append(&self, file: &mut Self::Open, group: Self::Group) -> Result<bool>;
+    /// Blocks until the file is stored.
+    fn finish(&self, file: Self::Open) -> Result<Self::Done>;
 }
 
 #[derive(Default)]
@@ -91,20 +66,21 @@ impl Buffer {
     }
 }
 
-#[derive(Default)]
-struct Output {
+struct Output<K: FileKind> {
     waiting: Buffer,
     /// The rows that it has taken since it last reached the most that a file may have.
     records: usize,
-    file: Option<OpenFile>,
+    file: Option<K::Open>,
 }
 
-struct Writer {
-    encoder: Arc<Encoder>,
+type Pending<T> = SpawnedTask<Result<T>>;
+
+/// Use it on the query threads.
+pub struct Writer<K: FileKind> {
+    kind: Arc<K>,
     router: Router,
     catalog: Arc<Catalog>,
-    folder: String,
-    target_bytes: Option<u64>,
+
     max_records: usize,
     threads: usize,
     budget: usize,
@@ -113,15 +89,38 @@ struct Writer {
     /// Rows are routed many at a time, so that each of many routes gets more than a few.
     unrouted: Buffer,
     /// One for each route.
-    outputs: Vec<Output>,
+    outputs: Vec<Output<K>>,
     /// Each group's route, and whether it is the last of its file.
-    encoding: VecDeque<(usize, bool, SpawnedTask<Result<RowGroup>>)>,
-    closing: VecDeque<SpawnedTask<Result<DataFile>>>,
-    written: Vec<Arc<DataFile>>,
+    encoding: VecDeque<(usize, bool, Pending<K::Group>)>,
+    closing: VecDeque<Pending<K::Done>>,
+    written: Vec<K::Done>,
 }
 
-impl Writer {
-    async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+impl<K: FileKind> Writer<K> {
+    pub fn new(
+        kind: K,
+        router: Router,
+        max_records: Option<usize>,
+        catalog: Arc<Catalog>,
+        resources: &Resources,
+    ) -> Self {
+        Self {
+            kind: Arc::new(kind),
+            router,
+            catalog,
+            max_records: max_records.unwrap_or(usize::MAX),
+            threads: resources.threads,
+            budget: resources.memory_limit / BUFFER_SHARE,
+            memory: MemoryConsumer::new("writing files").register(&resources.pool),
+            unrouted: Buffer::default(),
+            outputs: Vec::new(),
+            encoding: VecDeque::new(),
+            closing: VecDeque::new(),
+            written: Vec::new(),
+        }
+    }
+
+    pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
@@ -154,7 +153,8 @@ impl Writer {
     }
 
     async fn add(&mut self, route: usize, batch: RecordBatch) -> Result<()> {
-        self.outputs.resize_with(self.router.routes.len(), Output::default);
+        let unused = || Output { waiting: Buffer::default(), records: 0, file: None };
+        self.outputs.resize_with(self.router.routes.len(), unused);
         let mut start = 0;
         while start < batch.num_rows() {
             let Output { waiting, records, .. } = &mut self.outputs[route];
@@ -173,10 +173,10 @@ impl Writer {
         if batches.is_empty() {
             return Ok(());
         }
-        let (encoder, memory) = (self.encoder.clone(), self.memory.split(bytes));
+        let (kind, memory) = (self.kind.clone(), self.memory.split(bytes));
         let task = SpawnedTask::spawn(async move {
             let _held = memory;
-            encoder.encode(&batches)
+            kind.encode(&batches)
         });
         let records = &mut self.outputs[route].records;
         *records %= self.max_records;
@@ -189,9 +189,9 @@ impl Writer {
             && let Some((route, is_last, task)) = self.encoding.pop_front()
         {
             let group = joined(task.join().await)?;
-            let mut file = self.outputs[route].file.take().map_or_else(|| self.open(route), Ok)?;
-            file.append(group)?;
-            match is_last || file.is_full(self.target_bytes) {
+            let open = || self.kind.open(&self.router.routes[route]);
+            let mut file = self.outputs[route].file.take().map_or_else(open, Ok)?;
+            match self.kind.append(&mut file, group)? || is_last {
                 true => self.close(file).await?,
                 false => self.outputs[route].file = Some(file),
             }
@@ -199,17 +199,11 @@ impl Writer {
         Ok(())
     }
 
-    fn open(&self, route: usize) -> Result<OpenFile> {
-        let folder = self.catalog.data_folder();
-        let folder = folder.ok_or_else(|| Error::internal("a database in memory has no files"))?;
-        let route = self.router.routes[route].clone();
-        OpenFile::new(folder.new_file(&self.folder, &route.folder)?, self.encoder.clone(), route)
-    }
-
     /// Several files wait for the disk at once, while encoding goes on.
-    async fn close(&mut self, file: OpenFile) -> Result<()> {
+    async fn close(&mut self, file: K::Open) -> Result<()> {
         const SYNCS_AT_ONCE: usize = 8;
-        self.closing.push_back(SpawnedTask::spawn_blocking(|| file.finish()));
+        let kind = self.kind.clone();
+        self.closing.push_back(SpawnedTask::spawn_blocking(move || kind.finish(file)));
         self.collect_all_but(SYNCS_AT_ONCE).await
     }
 
@@ -217,12 +211,19 @@ impl Writer {
         while self.closing.len() > left
             && let Some(task) = self.closing.pop_front()
         {
-            self.written.push(numbered(joined(task.join().await)?, &self.catalog));
+            self.written.push(joined(task.join().await)?);
         }
         Ok(())
     }
 
-    async fn finish(mut self) -> Result<Vec<Arc<DataFile>>> {
+    /// Makes a file with no rows, in the top folder.
+    pub fn open_empty(&mut self) -> Result<()> {
+        let file = Some(self.kind.open(&Route::default())?);
+        self.outputs.push(Output { waiting: Buffer::default(), records: 0, file });
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<Vec<K::Done>> {
         self.route().await?;
         for route in 0..self.outputs.len() {
             self.encode(route).await?;

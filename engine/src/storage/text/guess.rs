@@ -3,23 +3,23 @@
 //! A column starts with every reading possible, and each value rules some out. Where two readings
 //! are left that give different values, neither is guessed, and the column stays text.
 
+use firesteel_catalog::{MAX_PRECISION, Modifier, Result, Type};
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringViewBuilder};
-use firesteel_catalog::{Base, MAX_PRECISION, Modifier, Result, Type};
-
-use crate::postgres::context::Context;
-use crate::postgres::datetime::input::{Reader, parse_clock};
+use crate::postgres::datetime::input::{
+    Reader, parse_clock, parse_iso_date, parse_iso_instant, parse_iso_timestamp,
+};
 use crate::postgres::datetime::{MICROS_PER_DAY, MONTHS, TimestampTz, Zone};
-use crate::postgres::input;
 
 /// More digits after the point than this are taken for a float that was printed in full.
 const MAX_EXACT_SCALE: usize = 9;
 /// Decimal digits that tell any two floats apart.
 const FLOAT_DIGITS: usize = 17;
+/// Any number of this many digits fits a `bigint`.
+const BIGINT_DIGITS: usize = 18;
 const TYPOGRAPHIC_MINUS: char = '\u{2212}';
 pub const DECIMAL_OPTIONS: &str = "decimal => ',' or decimal => '.'";
+pub const DATE_OPTIONS: &str = "date_format => 'DMY' or date_format => 'MDY'";
 /// What people write for a missing value. They are NULL in any column that is not text.
 const NULL_WORDS: [&str; 6] = ["null", "na", "n/a", "#n/a", "\\n", "none"];
 
@@ -61,6 +61,20 @@ enum Detail {
     Zone,
 }
 
+#[derive(Clone, Copy)]
+enum Settled {
+    Nothing,
+    /// A plain number with at most so many digits before its point, and after it.
+    Number {
+        whole: usize,
+        fraction: usize,
+        significant: usize,
+    },
+    /// A date as ISO 8601 writes it.
+    Date(Detail),
+    Text,
+}
+
 /// The readings that are still possible.
 #[derive(Clone)]
 pub struct Guess {
@@ -69,6 +83,10 @@ pub struct Guess {
     is_time: bool,
     numbers: [(Spelling, Option<Digits>); 3],
     dates: [(Spelling, Option<Detail>); 3],
+    /// What a value can be like without changing any of the above, which most values are.
+    settled: Settled,
+    /// How many more values that fit no reading are passed over.
+    allowance: u16,
 }
 
 impl Default for Guess {
@@ -77,13 +95,24 @@ impl Default for Guess {
         let numbers = [Plain, GroupedNumber, DecimalComma]
             .map(|spelling| (spelling, Some(Digits::default())));
         let dates = [Plain, DayFirst, MonthFirst].map(|spelling| (spelling, Some(Detail::Day)));
-        Self { has_values: false, is_boolean: true, is_time: true, numbers, dates }
+        Self {
+            has_values: false,
+            is_boolean: true,
+            is_time: true,
+            numbers,
+            dates,
+            settled: Settled::Nothing,
+            allowance: 0,
+        }
     }
 }
 
-fn is_missing(cell: &str) -> bool {
+#[inline]
+pub fn is_missing(cell: &str) -> bool {
     cell.is_empty()
-        || cell.len() <= 4 && NULL_WORDS.iter().any(|word| cell.eq_ignore_ascii_case(word))
+        || cell.len() <= 4
+            && !cell.as_bytes()[0].is_ascii_digit()
+            && NULL_WORDS.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
 fn is_digits(text: &str) -> bool {
@@ -91,7 +120,7 @@ fn is_digits(text: &str) -> bool {
 }
 
 /// Rewrites a value as PostgreSQL reads it, if it has this spelling.
-fn respell(cell: &str, spelling: Spelling) -> Option<Cow<'_, str>> {
+pub fn respell(cell: &str, spelling: Spelling) -> Option<Cow<'_, str>> {
     if let Some(unsigned) = cell.strip_prefix(TYPOGRAPHIC_MINUS)
         && !unsigned.starts_with(TYPOGRAPHIC_MINUS)
     {
@@ -161,14 +190,23 @@ impl Digits {
         } else {
             whole.len() + fraction.len()
         };
-        Some(Self {
-            whole: self.whole.max(whole.len()),
-            fraction: self.fraction.max(fraction.len().max(usize::from(mantissa.ends_with('.')))),
-            significant: self.significant.max(significant),
-            exceeds_bigint: self.exceeds_bigint
-                || whole.len() > 18 && number.parse::<i64>().is_err(),
-            needs_float: self.needs_float || exponent.is_some(),
-        })
+        Some(self.with(Self {
+            whole: whole.len(),
+            fraction: fraction.len().max(usize::from(mantissa.ends_with('.'))),
+            significant,
+            exceeds_bigint: whole.len() > BIGINT_DIGITS && number.parse::<i64>().is_err(),
+            needs_float: exponent.is_some(),
+        }))
+    }
+
+    fn with(self, other: Self) -> Self {
+        Self {
+            whole: self.whole.max(other.whole),
+            fraction: self.fraction.max(other.fraction),
+            significant: self.significant.max(other.significant),
+            exceeds_bigint: self.exceeds_bigint || other.exceeds_bigint,
+            needs_float: self.needs_float || other.needs_float,
+        }
     }
 
     fn ty(self) -> Type {
@@ -188,10 +226,42 @@ impl Digits {
     }
 }
 
+fn iso_detail(cell: &str) -> Option<Detail> {
+    let day = parse_iso_date(cell).map(|_| Detail::Day);
+    day.or_else(|| parse_iso_instant(cell).map(|_| Detail::Zone))
+        .or_else(|| parse_iso_timestamp(cell).map(|_| Detail::Clock))
+}
+
+impl Settled {
+    #[inline]
+    fn covers(self, cell: &str) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Text => true,
+            Self::Date(most) => iso_detail(cell).is_some_and(|own| own <= most),
+            Self::Number { whole, fraction, significant } => {
+                let digits = cell.strip_prefix('-').unwrap_or(cell).as_bytes();
+                let point =
+                    digits.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(digits.len());
+                let fits = match &digits[point..] {
+                    [] => point <= significant,
+                    [b'.', after @ ..] => {
+                        (1..=fraction).contains(&after.len())
+                            && point + after.len() <= significant + usize::from(digits[0] == b'0')
+                            && after.iter().all(u8::is_ascii_digit)
+                    }
+                    _ => false,
+                };
+                fits && (1..=whole).contains(&point) && (digits[0] != b'0' || point == 1)
+            }
+        }
+    }
+}
+
 /// How much of a date and time a value has, if its day and month cannot be mistaken.
 fn date_detail(cell: &str) -> Option<Detail> {
-    if crate::postgres::datetime::input::parse_iso_date(cell).is_some() {
-        return Some(Detail::Day);
+    if let Some(detail) = iso_detail(cell) {
+        return Some(detail);
     }
     let starts_with_year =
         cell.get(..4).is_some_and(is_digits) && cell[4..].starts_with(['-', '/', '.']);
@@ -219,11 +289,66 @@ fn date_detail(cell: &str) -> Option<Detail> {
 }
 
 impl Guess {
+    /// One that a few bad values do not turn to text.
+    pub fn forgiving() -> Self {
+        Self { allowance: 1000, ..Self::default() }
+    }
+
+    pub fn strict(self) -> Self {
+        Self { allowance: 0, ..self }
+    }
+
+    #[inline]
     pub fn observe(&mut self, cell: &str) {
-        let cell = cell.trim_ascii();
-        if is_missing(cell) || self.is_text() {
-            return;
+        if !self.settled.covers(cell) && !is_missing(cell.trim_ascii()) {
+            let earlier = (self.allowance > 0).then(|| self.clone());
+            self.narrow(cell.trim_ascii());
+            if let Some(earlier) = earlier.filter(|_| self.is_text()) {
+                *self = Self { allowance: earlier.allowance - 1, ..earlier };
+            }
         }
+    }
+
+    /// Where no word stands for NULL.
+    pub fn observe_exactly(&mut self, value: &str) {
+        self.narrow(value);
+    }
+
+    /// Takes in what `other` has seen of the same column.
+    pub fn absorb(&mut self, other: &Self) {
+        self.has_values |= other.has_values;
+        self.is_boolean &= other.is_boolean;
+        self.is_time &= other.is_time;
+        for ((_, own), (_, other)) in self.numbers.iter_mut().zip(other.numbers) {
+            *own = own.zip(other).map(|(own, other)| own.with(other));
+        }
+        for ((_, own), (_, other)) in self.dates.iter_mut().zip(other.dates) {
+            *own = own.zip(other).map(|(own, other)| own.max(other));
+        }
+        self.settle();
+    }
+
+    fn settle(&mut self) {
+        let (numbers, dates) = (self.numbers.map(|own| own.1), self.dates.map(|own| own.1));
+        self.settled = match (numbers, dates) {
+            _ if self.is_boolean || self.is_time => Settled::Nothing,
+            ([None, None, None], [None, None, None]) => Settled::Text,
+            ([None, None, None], [Some(detail), None, None]) => Settled::Date(detail),
+            (_, [None, None, None]) => {
+                let least =
+                    |of: fn(&Digits) -> usize| numbers.iter().flatten().map(of).min().unwrap_or(0);
+                Settled::Number {
+                    whole: least(|own| own.whole).min(BIGINT_DIGITS),
+                    // A point may rule out the decimal comma.
+                    fraction: if numbers[2].is_some() { 0 } else { least(|own| own.fraction) },
+                    significant: least(|own| own.significant),
+                }
+            }
+            _ => Settled::Nothing,
+        };
+    }
+
+    fn narrow(&mut self, cell: &str) {
         self.has_values = true;
         self.is_boolean = self.is_boolean
             && (cell.eq_ignore_ascii_case("true") || cell.eq_ignore_ascii_case("false"));
@@ -237,14 +362,12 @@ impl Guess {
             *detail = detail
                 .and_then(|detail| Some(detail.max(date_detail(&respell(cell, *spelling)?)?)));
         }
+        self.settle();
     }
 
     /// Whether no reading but text is left.
     pub fn is_text(&self) -> bool {
-        !self.is_boolean
-            && !self.is_time
-            && self.numbers.iter().all(|number| number.1.is_none())
-            && self.dates.iter().all(|date| date.1.is_none())
+        matches!(self.settled, Settled::Text)
     }
 
     pub fn has_values(&self) -> bool {
@@ -254,6 +377,7 @@ impl Guess {
     pub fn rule_out_numbers(&mut self) {
         (self.numbers, self.is_boolean) =
             (self.numbers.map(|(spelling, _)| (spelling, None)), false);
+        self.settle();
     }
 
     /// Whether its numbers can only be read with a decimal comma.
@@ -313,42 +437,39 @@ impl Guess {
                 Some(spelling) => {
                     Ok(if spelling == Spelling::DayFirst { day_first } else { month_first })
                 }
-                None => Err("date_format => 'DMY' or date_format => 'MDY'"),
+                None => Err(DATE_OPTIONS),
             },
             _ => plain(Type::TEXT),
         }
     }
 }
 
-/// Collects a column's cells, and converts them in one go.
-pub struct CellBuilder {
-    reading: Reading,
-    texts: StringViewBuilder,
-}
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
 
-impl CellBuilder {
-    pub fn new(reading: Reading) -> Self {
-        Self { reading, texts: StringViewBuilder::new() }
-    }
+    use super::*;
 
-    pub fn push(&mut self, cell: Option<&str>) -> Result<()> {
-        crate::postgres::value::check_size(cell.map_or(0, str::len))?;
-        match cell {
-            Some(text)
-                if !self.reading.ty.is_string()
-                    && !matches!(self.reading.ty.base, Base::Json | Base::Jsonb) =>
-            {
-                let text = Some(text.trim_ascii()).filter(|text| !is_missing(text));
-                self.texts.append_option(
-                    text.map(|text| respell(text, self.reading.spelling).unwrap_or(text.into())),
-                );
+    proptest! {
+        #![proptest_config(crate::testing::seeded(2000))]
+
+        #[test]
+        fn neither_shortcuts_nor_threads_change_a_reading(
+            cells in prop_oneof![
+                prop::collection::vec("-?[0129]{1,4}([.,][09]{1,3})?", 1..6),
+                prop::collection::vec("[019][09]{0,20}(\\.[09]{1,12})?", 1..6),
+                prop::collection::vec("2030-0[129]-[03]1([T ]10:00:00Z?)?", 1..6),
+            ],
+            cut in 0..6usize,
+        ) {
+            let (mut plain, mut first, mut second) = <(Guess, Guess, Guess)>::default();
+            for (place, cell) in cells.iter().enumerate() {
+                plain.narrow(cell);
+                if place < cut { &mut first } else { &mut second }.observe(cell);
             }
-            _ => self.texts.append_option(cell),
+            first.absorb(&second);
+            let shown = |guess: &Guess| format!("{:?}", guess.reading(None, None));
+            prop_assert_eq!(shown(&first), shown(&plain));
         }
-        Ok(())
-    }
-
-    pub fn finish(&mut self, context: &Context) -> Result<ArrayRef> {
-        input::parse(&(Arc::new(self.texts.finish()) as ArrayRef), self.reading.ty, context)
     }
 }
