@@ -1,6 +1,7 @@
 """Compares answers."""
 
 import math
+from datetime import datetime
 from decimal import Decimal
 
 from engines import Rows
@@ -30,6 +31,9 @@ def same_value(ours: object, theirs: object) -> bool:
             or is_tie(ours, theirs)
             or (is_inexact and math.isclose(ours, exact, rel_tol=1e-11))
         )
+    if isinstance(ours, datetime) and isinstance(theirs, str):
+        # DuckDB leaves some of JSON's timestamps as text.
+        return ours == datetime.fromisoformat(theirs)
     return str(ours).strip() == str(theirs).strip()
 
 

@@ -57,7 +57,9 @@ def write_files(scale: float, folder: Path) -> None:
         for form in ["parquet", "csv", "json"]:
             (folder / f"small-{form}").mkdir()
             for number in range(SMALL_FILES):
-                some = f"FROM orders WHERE rowid >= {number * rows} AND rowid < {(number + 1) * rows}"
+                some = (
+                    f"FROM orders WHERE rowid >= {number * rows} AND rowid < {(number + 1) * rows}"
+                )
                 connection.execute(f"COPY ({some}) TO '{folder}/small-{form}/{number}.{form}'")
 
 

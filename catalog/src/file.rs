@@ -215,13 +215,29 @@ pub fn sync_folder(folder: &Path) -> Result<()> {
 
 /// Users' text as one part of a path, escaped as Hive does. Different texts give different names.
 pub fn folder_name(text: &str) -> String {
+    escaped_name(text, |_| true)
+}
+
+/// The same for a partition's folder. It escapes only ASCII, since Spark takes each escape for a
+/// whole character.
+pub fn partition_name(text: &str) -> String {
+    escaped_name(text, |own| own.is_ascii())
+}
+
+fn escaped_name(text: &str, may_escape: impl Fn(char) -> bool) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    let mut name = utf8_percent_encode(text, ESCAPED).to_string();
+    let mut name = String::new();
+    for own in text.chars() {
+        match may_escape(own) {
+            true => name.extend(utf8_percent_encode(own.encode_utf8(&mut [0; 4]), ESCAPED)),
+            false => name.push(own),
+        }
+    }
     if name.starts_with('.') {
         name.replace_range(..1, "%2E");
     }
     if name.len() > MAX_NAME_BYTES {
-        name.truncate(MAX_NAME_BYTES - 33);
+        name.truncate(name.floor_char_boundary(MAX_NAME_BYTES - 33));
         name = format!("{name}~{}", hex::encode(&Sha256::digest(text)[..16]));
     }
     name

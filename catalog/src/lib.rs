@@ -35,7 +35,9 @@ pub use access::{Access, Class, DATABASE_OWNER, EVERYONE, Grant, Privileges, SUP
 pub use catalog::{Catalog, FIRST_USER_OID, Home, Host};
 pub use change::Change;
 pub use error::{Error, Result, SqlState};
-pub use file::{Bounds, DataFile, DataFolder, FileHandle, folder_name, sync_folder};
+pub use file::{
+    Bounds, DataFile, DataFolder, FileHandle, folder_name, partition_name, sync_folder,
+};
 pub use job::{Job, MAX_RUNS, Run, RunState, Trigger};
 pub use lake::{CATALOG_FILE, Commit, Reclaimed, StoredType, erase, stored_names};
 pub use lock::Claim;

@@ -34,6 +34,8 @@ fn main() -> ExitCode {
     let Command::Serve(options) = Cli::parse().command;
     let filter =
         EnvFilter::try_from_env("FIRESTEEL_LOG").unwrap_or_else(|_| "warn,firesteel=info".into());
+    // The parser would log every token, and so every password.
+    let filter = filter.add_directive("sqlparser=off".parse().unwrap_or_default());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)

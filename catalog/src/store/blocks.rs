@@ -83,11 +83,6 @@ impl Blocks {
         }
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.kept.run_pending_tasks();
-        self.kept.weighted_size() * PAGE_BYTES
-    }
-
     /// The blocks with these `numbers`, which ascend. This does not wait for them.
     pub fn ask(&self, object: &Object, file: &Arc<FileVersion>, numbers: &[u64]) -> Vec<Promised> {
         let (_asking, mut requests) = (self.asking.lock(), Vec::<Vec<Promise>>::new());

@@ -38,7 +38,7 @@ pub struct FileVersion {
 }
 
 impl FileVersion {
-    pub(crate) fn unchanging(location: Location, bytes: u64) -> Self {
+    pub fn unchanging(location: Location, bytes: u64) -> Self {
         Self { location, bytes, modified: None, e_tag: None, inode_and_change: Default::default() }
     }
 

@@ -30,7 +30,7 @@ pub use write::Staged;
 use crate::Result;
 
 /// Starts the name of each file in the scratch folder.
-const SCRATCH_PREFIX: &str = "remote-";
+const SCRATCH_PREFIX: &str = "scratch-";
 
 pub struct Stores {
     buckets: Buckets,
@@ -39,7 +39,7 @@ pub struct Stores {
     scratch: Scratch,
 }
 
-/// Where remote bytes wait: those that were read, and those that are yet to be uploaded.
+/// Where bytes wait that were read from S3, were decompressed, or are yet to be uploaded.
 #[derive(Clone)]
 struct Scratch(Arc<Path>);
 
@@ -67,12 +67,7 @@ impl Stores {
         })
     }
 
-    /// The remote bytes that are on the local disk.
-    pub fn cached_bytes(&self) -> u64 {
-        self.blocks.bytes()
-    }
-
-    pub(crate) fn scratch_file(&self) -> Result<TempPath> {
+    pub fn scratch_file(&self) -> Result<TempPath> {
         Ok(self.scratch.new_file()?.into_temp_path())
     }
 }

@@ -16,6 +16,7 @@ use crate::parse::{Command, CopyInto, LoadSource, Name, Statement, parse};
 use crate::postgres::context::Severity;
 use crate::postgres::names::{Resolver, quote_identifier};
 use crate::postgres::value::collect;
+use crate::resources::blocking;
 use crate::storage::{BadRow, Load, format_named};
 use crate::write::Shape;
 
@@ -61,22 +62,7 @@ impl Connection {
             }
             LoadSource::Query(_) => self.load_query(&table, statement, copy, &load).await?,
         };
-        let (taken, skipped, changed) = {
-            let load = load.lock();
-            (
-                load.taken.clone(),
-                load.skipped,
-                load.changed.first().map(|own| (own.clone(), load.changed.len())),
-            )
-        };
-        if let Some((first, count)) = changed {
-            let others =
-                if count > 1 { format!(" (as have {} more)", count - 1) } else { String::new() };
-            let message = format!(
-                "file \"{first}\" has changed since it was loaded{others}, and is not loaded again"
-            );
-            self.context.report(Severity::Warning, SqlState::WARNING, message);
-        }
+        let (taken, skipped) = self.concluded(&load.lock())?;
         let bad = triage.take_rejected();
         let counts = [
             taken.values().filter(|own| !own.is_rejected).count(),
@@ -93,6 +79,29 @@ impl Connection {
         let counts = counts.iter().map(|&own| collect([Some(own as i64)])).try_collect()?;
         let summary = RecordBatch::try_new(Column::arrow_schema(&columns()), counts)?;
         Ok(Outcome::Rows(Rows::ready(columns(), vec![summary]).tagged(format!("COPY {added}"))))
+    }
+
+    /// The files that were taken, and the number that were skipped.
+    fn concluded(&self, load: &Load) -> Result<(LoadedFiles, usize)> {
+        blocking(|| load.require_unchanged())?;
+        if load.growing > 0 {
+            self.context.notice(format!(
+                "files that are still being written were left for the next load: {}",
+                load.growing
+            ));
+        }
+        if let [first, others @ ..] = &load.changed[..] {
+            let others = if others.is_empty() {
+                String::new()
+            } else {
+                format!(" (as have {} more)", others.len())
+            };
+            let message = format!(
+                "file \"{first}\" has changed since it was loaded{others}, and is not loaded again"
+            );
+            self.context.report(Severity::Warning, SqlState::WARNING, message);
+        }
+        Ok((load.taken.clone(), load.skipped))
     }
 
     async fn load_files(

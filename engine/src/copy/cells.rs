@@ -58,7 +58,7 @@ impl<'a> Cells<'a> {
         self.text.map_or(self.block, str::as_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn cut(&self, range: Range<usize>) -> Cell {
         let (start, length) = (range.start, range.len());
         let value = match self.text {
@@ -82,7 +82,7 @@ impl<'a> Cells<'a> {
         Ok(Cell(Some(view)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, column: usize, row: usize, cell: Cell) {
         let (views, validity) = &mut self.columns[column];
         match cell.0 {

@@ -28,7 +28,7 @@ pub use cells::{Cell, Cells};
 pub use convert::detached;
 pub use export::Export;
 pub use load::CopyIn;
-pub use marks::Marks;
+pub use marks::{Marks, Window};
 pub use options::{Options, chosen_columns};
 pub use tuples::{SIGNATURE, TRAILER};
 pub use unload::{CopyMessages, CopyOut};

@@ -71,6 +71,7 @@ fn survey(bound: &LogicalPlan, settings: &Settings) -> (u64, Vec<Source>) {
             (LogicalPlan::EmptyRelation(empty), _) => empty.hash(&mut hasher),
             (_, Some(TableData::Series(series))) => series.hash(&mut hasher),
             (_, Some(TableData::Files(table))) => table.identity().hash(&mut hasher),
+            (_, Some(TableData::Deferred(table))) => table.identity().hash(&mut hasher),
             (_, Some(TableData::Cached(read))) => {
                 (Arc::as_ptr(&read.entry), crate::cache::constants_in(&read.lineage))
                     .hash(&mut hasher)

@@ -14,7 +14,7 @@ use super::datetime::input::Reader;
 use super::datetime::{Interval, Unit};
 use super::numeric::Numeric;
 use super::value::{List, map, map_elements};
-use super::{array, float, json, names};
+use super::{array, float, json, names, plain_input};
 
 /// The longest `name`, in bytes.
 pub const NAME_LENGTH: usize = 63;
@@ -33,6 +33,9 @@ pub fn parse(texts: &ArrayRef, ty: Type, context: &Context) -> Result<ArrayRef> 
         let split =
             map::<&str, List<String>>(texts, if ty.is_vector() { words } else { array::parse })?;
         return map_elements(&split, |elements| parse(elements, ty.element(), context));
+    }
+    if let Some(plain) = texts.as_string_view_opt().and_then(|own| plain_input::parse(own, ty)) {
+        return Ok(plain);
     }
     let now = || context.transaction_start();
     let dates = Reader { zone: context.zone(), now: &now };

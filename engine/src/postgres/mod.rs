@@ -28,6 +28,7 @@ pub(crate) mod names;
 pub mod numeric;
 pub(crate) mod objects;
 pub mod output;
+pub(crate) mod plain_input;
 mod regex;
 pub(crate) mod sequences;
 pub(crate) mod settings;

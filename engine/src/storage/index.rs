@@ -39,8 +39,13 @@ pub struct FileIndex {
 impl FileIndex {
     pub fn new(stores: Arc<Stores>, threads: usize, secrets: Option<Location>) -> Self {
         let weigh = |_: &_, survey: &Arc<Survey>| {
-            let footer =
-                if let Layout::Parquet(footer) = &survey.layout { footer.bytes() } else { 0 };
+            let footer = match &survey.layout {
+                Layout::Parquet(footer) => footer.bytes(),
+                // So that copies on disk give way to newer ones, before their room is used up.
+                Layout::Text(own) => (own.spooled_bytes()
+                    / (text::MAX_SPOOLED_BYTES / 2 / INDEX_BYTES))
+                    .min(INDEX_BYTES / 2) as usize,
+            };
             (1024 + footer + size_of_val(&survey.pieces[..]) + 256 * survey.columns.len())
                 .try_into()
                 .unwrap_or(u32::MAX)
@@ -142,11 +147,13 @@ impl FileIndex {
         files: &[&ListedFile],
         work: impl Fn(&ListedFile, usize) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
+        // Only one thread can decompress a file.
+        let is_packed =
+            |file: &ListedFile| super::describe_name(&file.version.location.name()).2.is_some();
         let is_large = |file: &ListedFile| {
-            let is_packed = || super::describe_name(&file.version.location.name()).2.is_some();
             source.format != FileFormat::Parquet
                 && file.version.bytes > SHARED_FILE_BYTES
-                && !is_packed()
+                && !is_packed(file)
                 || files.len() == 1
         };
         let small = files.iter().filter(|file| !is_large(file)).collect_vec();
@@ -182,6 +189,8 @@ impl FileIndex {
         let (file, (triage, knows_types)) = (self.stores.open(version)?, triage.unzip());
         let task = text::Task {
             file,
+            stores: &self.stores,
+            spool: Default::default(),
             location,
             options: &source.options,
             threads,

@@ -16,6 +16,10 @@ use super::table::Surveyed;
 use super::triage::is_bad_data;
 use super::{BadRow, FileIndex, FileTable, Layout, Options, Triage, check_options};
 use crate::postgres::datetime::TimestampTz;
+use crate::resources::blocking;
+
+/// A local file that was written to more lately than this may not be whole yet.
+const QUIET_TIME: Duration = Duration::from_millis(500);
 
 pub struct Load {
     index: Arc<FileIndex>,
@@ -28,12 +32,22 @@ pub struct Load {
     pub skipped: usize,
     /// Those of them that are no longer as they were.
     pub changed: Vec<Location>,
+    /// The new files that were left, as they are still being written.
+    pub growing: usize,
 }
 
 impl Load {
     pub fn new(index: Arc<FileIndex>, earlier: LoadedFiles, keeps_rejects: bool) -> Self {
         let triage = Arc::new(Triage::new(keeps_rejects));
-        Self { index, triage, earlier, taken: LoadedFiles::new(), skipped: 0, changed: Vec::new() }
+        Self {
+            index,
+            triage,
+            earlier,
+            taken: LoadedFiles::new(),
+            skipped: 0,
+            changed: Vec::new(),
+            growing: 0,
+        }
     }
 
     fn note(
@@ -97,7 +111,42 @@ impl Load {
             self.changed.extend((has_changed && !is_retried).then(|| version.location.clone()));
             is_retried
         });
-        Ok(Some((source, files)))
+        Ok(Some((source, self.without_growing(files))))
+    }
+
+    fn has_changed(&self, location: &Location, seen: (u64, Option<i64>)) -> bool {
+        let now = self.index.stores.list(location, false, Duration::ZERO);
+        now.is_ok_and(|own| own.files.iter().any(|file| (file.bytes, file.modified) != seen))
+    }
+
+    /// Leaves for a later load the files that someone is still writing, as `cp` does in place.
+    fn without_growing(&mut self, mut files: Vec<ListedFile>) -> Vec<ListedFile> {
+        let now = TimestampTz::now().0;
+        let wait = |file: &FileVersion| {
+            let age = Duration::from_micros((file.modified? / 1000).abs_diff(now));
+            QUIET_TIME.checked_sub(age).filter(|_| !file.location.is_remote())
+        };
+        if let Some(longest) = files.iter().filter_map(|own| wait(&own.version)).max() {
+            blocking(|| std::thread::sleep(longest));
+            let count = files.len();
+            files.retain(|ListedFile { version: own, .. }| {
+                wait(own).is_none() || !self.has_changed(&own.location, (own.bytes, own.modified))
+            });
+            self.growing = count - files.len();
+        }
+        files
+    }
+
+    /// Fails if a local file has changed while it was read. On S3, each read has made sure of that.
+    pub fn require_unchanged(&self) -> Result<()> {
+        for (location, file) in self.taken.iter().filter(|own| !own.1.is_rejected) {
+            let location = Location::parse(location)?;
+            if !location.is_remote() && self.has_changed(&location, (file.bytes, file.modified)) {
+                return Err(location
+                    .error(error!(SERIALIZATION_FAILURE, "it changed while it was being loaded")));
+            }
+        }
+        Ok(())
     }
 
     /// The surveys are not kept, as each file is read once.

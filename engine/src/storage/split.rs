@@ -73,7 +73,12 @@ impl FileSplit {
     }
 
     fn open(&self) -> Result<Reader> {
-        self.file.stores.open(&self.file.listed.version)
+        let copy = if let Layout::Text(text) = &self.file.survey.layout {
+            text.local_copy()
+        } else {
+            None
+        };
+        self.file.stores.open(copy.as_ref().unwrap_or(&self.file.listed.version))
     }
 
     fn named(&self, error: Error) -> Error {

@@ -117,3 +117,13 @@ async fn nothing_is_replaced_unasked_or_by_a_failure() {
     value(&client, "RESET ROLE; GRANT pg_write_server_files TO ada; SET ROLE ada").await;
     value(&client, &export("SELECT 1", "hers.csv", "")).await;
 }
+
+#[tokio::test]
+async fn a_partition_has_only_its_ascii_escaped_as_spark_expects() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    let export = r#"COPY (SELECT 1 n, 'Köln:東京' AS "é") TO 'out' (PARTITION_BY ("é"))"#;
+    value(&client, export).await;
+    assert!(server.path("out/é=Köln%3A東京").is_dir());
+    assert_eq!(value(&client, "SELECT * FROM read_parquet('out')").await, "1|Köln:東京");
+}

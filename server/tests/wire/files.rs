@@ -269,7 +269,8 @@ async fn text_files_as_people_save_them_read_like_clean_ones() {
             .encode_utf16()
             .flat_map(u16::to_le_bytes)
             .collect();
-    let spellings: [(&str, &[u8]); 13] = [
+    let spellings: [(&str, &[u8]); 14] = [
+        ("csv", b"day, town, sum\n2031-05-14, Bern,\"1,200.50\"\n2031-06-02, Graz, 8.25\n"),
         ("csv", b"town,day,sum,\nBern,2031-05-14,1200.50,\nGraz,2031-06-02,8.25,\n"),
         ("csv", b"day, town, sum\n2031-05-14, Bern, 1200.50\n2031-06-02, Graz, 8.25\n"),
         ("csv", b"town,day,sum\nBern,2031-05-14,1200.50\nGraz,2031-06-02,8.25"),
@@ -369,6 +370,7 @@ fn rows_that_may_not_be_data_get_a_notice() {
     for (text, notice) in [
         ("town,sum\nBern,1\nGraz,2\nTotal,3\n", "line 4 looks like a row of totals"),
         ("town,sum\n,EUR\nBern,1\nGraz,2\n", "line 2 has text above numbers"),
+        ("zip,town\n00501,Holtsville\n12207,Albany\n", ""),
     ] {
         fs::write(server.path("a.csv"), text).unwrap();
         // Notices go to standard error, which is returned only after a failure.
@@ -376,5 +378,6 @@ fn rows_that_may_not_be_data_get_a_notice() {
             psql(&server, &[("PGPASSWORD", PASSWORD)], "SELECT * FROM read_csv('a.csv'); stop;")
                 .unwrap_err();
         assert!(shown.contains(notice), "{shown}");
+        assert_eq!(shown.contains("NOTICE"), !notice.is_empty(), "{shown}");
     }
 }

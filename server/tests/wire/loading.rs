@@ -48,6 +48,25 @@ async fn each_file_is_loaded_once() {
 }
 
 #[tokio::test]
+async fn a_file_that_is_being_copied_in_place_waits_until_it_is_whole() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    value(&client, "CREATE TABLE t (n int)").await;
+    write(&server.path("in/a.csv"), "n\n1\n");
+    let mut file = std::fs::File::options().append(true).open(server.path("in/a.csv")).unwrap();
+    let copying = std::thread::spawn(move || {
+        for _ in 1..1000 {
+            std::io::Write::write_all(&mut file, b"1\n").unwrap();
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    });
+    eventually("it is loaded", async || value(&client, "COPY INTO t FROM 'in'").await != "0|0|0|0")
+        .await;
+    copying.join().unwrap();
+    assert_eq!(value(&client, "SELECT count(*) FROM t").await, "1000");
+}
+
+#[tokio::test]
 async fn loads_of_one_table_take_turns() {
     let server = Server::start(&[]);
     let [one, other, frozen] =

@@ -136,3 +136,25 @@ async fn a_database_of_the_first_format_opens() {
         assert_eq!(failure(&client, sql).await.0, state, "{sql}");
     }
 }
+
+#[tokio::test]
+async fn a_database_of_the_second_format_opens() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixture/format2");
+    let server = start_on_copy(&fixture);
+    let client = server.connect().await;
+    let jobs = "SELECT name, schedule, after_job, state FROM system.jobs ORDER BY name";
+    let runs = "SELECT job_name, run, state, result, sqlstate FROM system.job_runs ORDER BY 1, 2";
+    for (sql, expected) in [
+        ("SELECT table_name, bytes, is_rejected FROM system.loaded_files", "loaded|7|f"),
+        ("SELECT attname FROM pg_attribute WHERE attrelid = 'raw.a'::regclass", "id"),
+        (
+            jobs,
+            "hourly|1 hour|NULL|paused\nnightly|0 2 * * MON-FRI|NULL|paused\ntidy|NULL|hourly|waiting",
+        ),
+        (runs, "hourly|1|failed|NULL|22012\nnightly|1|succeeded|INSERT 0 1|NULL"),
+        ("RUN JOB nightly; SELECT max(run) FROM system.job_runs", "2"),
+        ("SELECT sum(id) FROM loaded", "23"),
+    ] {
+        assert_eq!(value(&client, sql).await, expected, "{sql}");
+    }
+}

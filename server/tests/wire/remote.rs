@@ -32,7 +32,7 @@ async fn values_and_filters_give_postgresqls_answers() {
     value(&theirs, r#"CREATE TYPE mood AS ENUM ('sad', 'ok');
         CREATE TABLE t (id int PRIMARY KEY, "Odd "" name" text, sum numeric(8,2), free numeric, f float8, day date, at timestamptz,
             span interval, ok bool, u uuid, j jsonb, tags text[], c char(3), b bytea, m mood, ip inet);
-        INSERT INTO t SELECT n, E'it''s \\' || n, n / 4.0, 1.0 / n, n / 3.0, date '2030-01-01' + n, timestamptz '2030-01-01' + n * interval '1h',
+        INSERT INTO t SELECT n, E'it''s \\' || n, n / 4.0, trim_scale(1.0 / n), n / 3.0, date '2030-01-01' + n, timestamptz '2030-01-01' + n * interval '1h',
             n * interval '1 day 1s', n % 2 = 0, md5(n::text)::uuid, jsonb_build_object('n', n), ARRAY['a', NULL], n, '\x00ff', 'ok', '10.0.0.1'
         FROM generate_series(1, 50) n; INSERT INTO t VALUES (0)"#).await;
     value(&client, &create(&oracle, "t", SECRET)).await;

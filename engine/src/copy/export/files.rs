@@ -10,7 +10,7 @@ use datafusion::parquet::basic::Compression;
 use firesteel_catalog::store::{Staged, Stores};
 use firesteel_catalog::{
     Base, Column, Definition, Error, Location, MAX_PRECISION, Modifier, Result, Type, bail,
-    folder_name,
+    partition_name,
 };
 use itertools::Itertools;
 use tempfile::TempPath;
@@ -203,7 +203,7 @@ impl Parts {
                     "a value of \"{column}\" is too long for the name of a folder"
                 );
             }
-            path += &format!("{}={escaped}/", folder_name(column));
+            path += &format!("{}={escaped}/", partition_name(column));
         }
         let packing = match self.form {
             Form::Parquet(..) => "",

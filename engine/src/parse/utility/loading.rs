@@ -131,10 +131,7 @@ impl Grammar<'_, '_> {
 
     fn job_statement(&mut self) -> Result<String> {
         // Checked first, so that nesting them cannot overflow the stack.
-        if (1..=3).any(|ahead| self.word_at(ahead).as_deref() == Some("job"))
-            && self.word_at(0).as_deref() == Some("create")
-            && !matches!(self.word_at(1).as_deref(), Some("table" | "view"))
-        {
+        if self.accept_any(&["create job", "create or replace job"]) {
             return Err(Error::unsupported("a job that creates a job"));
         }
         let (first, start) = (self.parser.index(), self.parser.peek_token_ref().span.start);

@@ -31,12 +31,12 @@ pub struct Civil {
     pub day: i64,
 }
 
+/// It has no branch, as the months of a column are hard to predict.
+#[inline]
 pub fn days_in_month(year: i64, month: i64) -> i64 {
-    match month {
-        2 => 28 + i64::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)),
-        4 | 6 | 9 | 11 => 30,
-        _ => 31,
-    }
+    const DAYS: [u8; 16] = [31, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31, 31, 31];
+    let is_leap = (year % 4 == 0) & ((year % 25 != 0) | (year % 16 == 0));
+    i64::from(DAYS[month as usize % 16]) + i64::from(is_leap & (month == 2))
 }
 
 impl Civil {
@@ -44,6 +44,7 @@ impl Civil {
         Self { year, month, day }
     }
 
+    #[inline]
     pub fn is_valid(self) -> bool {
         self.year.abs() < 1 << 31
             && (1..=12).contains(&self.month)
@@ -64,6 +65,7 @@ impl Civil {
     }
 
     /// Days since 1970.
+    #[inline]
     pub fn days(self) -> i64 {
         let year = self.year - i64::from(self.month < 3);
         let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);

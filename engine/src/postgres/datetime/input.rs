@@ -256,7 +256,8 @@ fn parse_digits(digits: &str) -> Option<i64> {
 
 /// Reads `H:MM`, `H:MM:SS[.f]` or `M:SS.f` as microseconds. Hours have no bound.
 pub fn parse_clock(text: &str) -> Option<i64> {
-    let (whole, fraction) = text.split_once('.').map_or((text, None), |(a, b)| (a, Some(b)));
+    let point = text.bytes().position(|byte| byte == b'.');
+    let (whole, fraction) = point.map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])));
     let mut parts = whole.split(':').map(parse_digits);
     let (hours, minutes, seconds) = match *whole.as_bytes() {
         [a, b, b':', c, d, b':', e, f] => (pair(a, b)?, pair(c, d)?, pair(e, f)?),
@@ -283,6 +284,7 @@ fn pair(tens: u8, units: u8) -> Option<i64> {
 }
 
 /// Reads exactly `YYYY-MM-DD`, the form that files nearly always have.
+#[inline]
 pub fn parse_iso_date(text: &str) -> Option<Civil> {
     let &[a, b, c, d, b'-', e, f, b'-', g, h] = text.as_bytes() else { return None };
     let civil = Civil::new(pair(a, b)? * 100 + pair(c, d)?, pair(e, f)?, pair(g, h)?);

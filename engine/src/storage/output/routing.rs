@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{cast, take_record_batch};
 use arrow::datatypes::{DataType, Decimal128Type, Int64Type};
 use arrow::row::{RowConverter, SortField};
-use firesteel_catalog::{Base, Column, Host, Result, StoredType, Type, folder_name};
+use firesteel_catalog::{Base, Column, Host, Result, StoredType, Type, partition_name};
 use itertools::Itertools;
 use murmur3::murmur3_32_of_slice;
 
@@ -156,8 +156,8 @@ impl Router {
 fn hive_folder(column: &str, value: Option<&str>) -> String {
     /// Leaves room in a folder's name for the longest value.
     const MAX_COLUMN_BYTES: usize = 54;
-    let mut column = folder_name(column);
-    column.truncate(MAX_COLUMN_BYTES);
+    let mut column = partition_name(column);
+    column.truncate(column.floor_char_boundary(MAX_COLUMN_BYTES));
     format!("{column}={}/", escaped_value(value))
 }
 
@@ -166,6 +166,6 @@ pub fn escaped_value(value: Option<&str>) -> String {
     match value {
         None => NULL_FOLDER.to_owned(),
         Some(NULL_FOLDER) => format!("%5F{}", &NULL_FOLDER[1..]),
-        Some(value) => folder_name(value),
+        Some(value) => partition_name(value),
     }
 }

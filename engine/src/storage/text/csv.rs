@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use firesteel_catalog::{Error, Result, error};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::blocks::{Block, Blocks};
 use super::dialect::{Dialect, is_header_like, is_total_like};
@@ -128,7 +128,7 @@ impl Seen {
                     for (position, (guess, field)) in
                         self.guesses.iter_mut().zip(&rows.fields).enumerate()
                     {
-                        if !guess.is_text() {
+                        if !(field.is_literal && guess.covers(&block.text, field.range.clone())) {
                             guess.observe(
                                 dialect.value(position, &rows.value(field)).unwrap_or_default(),
                             );
@@ -165,7 +165,9 @@ impl Seen {
             };
             let before = typed(self);
             self.observe(dialect, row.iter());
-            if before.into_iter().zip(typed(self)).any(|(was, is)| was && !is) {
+            // A code such as `007` also makes its column text.
+            let is_word = |cell: &str| !cell.trim_ascii().bytes().all(|own| own.is_ascii_digit());
+            if izip!(before, typed(self), &row).any(|(was, is, cell)| was && !is && is_word(cell)) {
                 remarks.push(format!("line {line} has text above numbers or dates, as a second header or a row of units would; it was read as data"));
             }
         }
@@ -255,8 +257,13 @@ impl Layout {
         while let Some(row) = rows.advance() {
             if values.start_row(row)? {
                 for (column, (own, _)) in wanted.iter().enumerate() {
-                    let cell = rows.value(rows.fields.get(*own).ok_or_else(changed)?);
-                    values.set(column, self.dialect.value(*own, &cell))?;
+                    let field = rows.fields.get(*own).ok_or_else(changed)?;
+                    match field.is_literal && self.dialect.is_verbatim(field.range.len()) {
+                        true => values.set_within(column, field.range.clone())?,
+                        false => {
+                            values.set(column, self.dialect.value(*own, &rows.value(field)))?
+                        }
+                    }
                 }
             }
         }

@@ -3,6 +3,7 @@
 use firesteel_catalog::Result;
 use itertools::Itertools;
 
+use super::blocks::mended;
 use super::guess::{Guess, Spelling};
 use super::rows::{Rows, Syntax};
 use super::{Task, invalid_option};
@@ -27,7 +28,7 @@ pub struct Dialect {
 }
 
 fn is_usable(byte: u8) -> bool {
-    byte.is_ascii() && !matches!(byte, b'\n' | b'\r')
+    byte.is_ascii() && !matches!(byte, 0 | b'\n' | b'\r')
 }
 
 /// What `of` makes of each row that the layout is judged by.
@@ -66,7 +67,7 @@ impl Dialect {
         if separator == Some(quote) {
             return Err(invalid_option("delimiter", "different from the quote"));
         }
-        let sample = String::from_utf8_lossy(&start[..start.len().min(SAMPLE_BYTES)]);
+        let (sample, _) = mended(start[..start.len().min(SAMPLE_BYTES)].to_vec());
         let with = |separator| {
             let doubling = Syntax { separator, quote, escape: escape.unwrap_or(quote) };
             if escape.is_some() { doubling } else { with_likeliest_escape(&sample, doubling) }
@@ -83,12 +84,14 @@ impl Dialect {
             numbers: numbers.transpose()?,
             dates: task.date_spelling()?,
             null: task.option("null").or(task.option("nullvalue")).unwrap_or_default().to_owned(),
-            is_spaced: rows
-                .iter()
-                .skip(title_rows)
-                .flat_map(|row| &row[1..])
-                .all(|cell| cell.starts_with(' ')),
+            is_spaced: is_spaced(rows.get(title_rows..).unwrap_or_default(), syntax),
         })
+    }
+
+    /// Whether a cell of this length is surely its own value.
+    #[inline(always)]
+    pub fn is_verbatim(&self, length: usize) -> bool {
+        length != self.null.len() && !self.is_spaced
     }
 
     /// The value of the cell at `position` in its row, unless it is NULL.
@@ -99,6 +102,14 @@ impl Dialect {
         }
         (cell != self.null).then_some(cell)
     }
+}
+
+/// Below the first row, a value that needs quotes may go without its space.
+fn is_spaced(rows: &[Vec<String>], syntax: Syntax) -> bool {
+    let special = [syntax.separator, syntax.quote, b'\n'].map(char::from);
+    rows.iter().enumerate().all(|(number, row)| {
+        row[1..].iter().all(|cell| cell.starts_with(' ') || number > 0 && cell.contains(special))
+    })
 }
 
 /// Spark writes a quote within quotes as `\"`, which reads badly by the usual rule.

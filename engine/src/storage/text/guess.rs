@@ -5,7 +5,9 @@
 
 use firesteel_catalog::{MAX_PRECISION, Modifier, Result, Type};
 use std::borrow::Cow;
+use std::ops::Range;
 
+use crate::copy::Window;
 use crate::postgres::datetime::input::{
     Reader, parse_clock, parse_iso_date, parse_iso_instant, parse_iso_timestamp,
 };
@@ -64,12 +66,9 @@ enum Detail {
 #[derive(Clone, Copy)]
 enum Settled {
     Nothing,
-    /// A plain number with at most so many digits before its point, and after it.
-    Number {
-        whole: usize,
-        fraction: usize,
-        significant: usize,
-    },
+    Boolean,
+    /// A plain number with at most these digits.
+    Number(Digits),
     /// A date as ISO 8601 writes it.
     Date(Detail),
     Text,
@@ -232,29 +231,34 @@ fn iso_detail(cell: &str) -> Option<Detail> {
         .or_else(|| parse_iso_timestamp(cell).map(|_| Detail::Clock))
 }
 
-impl Settled {
-    #[inline]
-    fn covers(self, cell: &str) -> bool {
-        match self {
-            Self::Nothing => false,
-            Self::Text => true,
-            Self::Date(most) => iso_detail(cell).is_some_and(|own| own <= most),
-            Self::Number { whole, fraction, significant } => {
-                let digits = cell.strip_prefix('-').unwrap_or(cell).as_bytes();
-                let point =
-                    digits.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(digits.len());
-                let fits = match &digits[point..] {
-                    [] => point <= significant,
-                    [b'.', after @ ..] => {
-                        (1..=fraction).contains(&after.len())
-                            && point + after.len() <= significant + usize::from(digits[0] == b'0')
-                            && after.iter().all(u8::is_ascii_digit)
-                    }
-                    _ => false,
-                };
-                fits && (1..=whole).contains(&point) && (digits[0] != b'0' || point == 1)
-            }
+impl Digits {
+    /// Whether `cell` is a plain number that has no more. It seldom branches on the digits.
+    #[inline(always)]
+    fn cover(&self, bytes: &[u8], cell: Range<usize>) -> bool {
+        let start = cell.start + usize::from(bytes.get(cell.start) == Some(&b'-'));
+        let length = cell.end.wrapping_sub(start);
+        if length >= Window::BYTES {
+            return false;
         }
+        let (window, end) = (Window::at(bytes, start), 1u32 << length);
+        let (others, zeros) = (!window.digits() & (end - 1), window.any_of(*b"0"));
+        let whole = (others | end).trailing_zeros() as usize;
+        let has_fraction = (others == window.any_of(*b".") & 1 << whole)
+            & ((length - whole).wrapping_sub(2) < self.fraction);
+        let is_plain = ((others == 0) | has_fraction)
+            & (whole.wrapping_sub(1) < self.whole)
+            & ((zeros & 1 == 0) | (whole == 1));
+        let is_no_longer = || {
+            let significant = length.saturating_sub(
+                (zeros | others).trailing_ones() as usize
+                    + usize::from(others != 0 && zeros & 1 == 0),
+            );
+            significant <= self.significant
+                && (whole <= BIGINT_DIGITS
+                    || self.exceeds_bigint
+                    || whole == BIGINT_DIGITS + 1 && bytes[start] < b'9')
+        };
+        is_plain && (length <= FLOAT_DIGITS || is_no_longer())
     }
 }
 
@@ -298,11 +302,26 @@ impl Guess {
         Self { allowance: 0, ..self }
     }
 
-    #[inline]
+    /// Whether a cell of `text` would change nothing. It may say no even so.
+    #[inline(always)]
+    pub fn covers(&self, text: &str, cell: Range<usize>) -> bool {
+        match &self.settled {
+            Settled::Text => true,
+            Settled::Number(digits) => digits.cover(text.as_bytes(), cell),
+            Settled::Date(Detail::Day) => text.get(cell).and_then(parse_iso_date).is_some(),
+            Settled::Date(most) => {
+                text.get(cell).and_then(iso_detail).is_some_and(|own| own <= *most)
+            }
+            Settled::Boolean => matches!(text.get(cell), Some("true" | "false")),
+            Settled::Nothing => false,
+        }
+    }
+
     pub fn observe(&mut self, cell: &str) {
-        if !self.settled.covers(cell) && !is_missing(cell.trim_ascii()) {
+        let trimmed = cell.trim_ascii();
+        if !is_missing(trimmed) && !self.covers(trimmed, 0..trimmed.len()) {
             let earlier = (self.allowance > 0).then(|| self.clone());
-            self.narrow(cell.trim_ascii());
+            self.narrow(trimmed);
             if let Some(earlier) = earlier.filter(|_| self.is_text()) {
                 *self = Self { allowance: earlier.allowance - 1, ..earlier };
             }
@@ -331,18 +350,21 @@ impl Guess {
     fn settle(&mut self) {
         let (numbers, dates) = (self.numbers.map(|own| own.1), self.dates.map(|own| own.1));
         self.settled = match (numbers, dates) {
-            _ if self.is_boolean || self.is_time => Settled::Nothing,
+            _ if self.is_time || !self.has_values && self.is_boolean => Settled::Nothing,
+            _ if self.is_boolean => Settled::Boolean,
             ([None, None, None], [None, None, None]) => Settled::Text,
             ([None, None, None], [Some(detail), None, None]) => Settled::Date(detail),
             (_, [None, None, None]) => {
                 let least =
                     |of: fn(&Digits) -> usize| numbers.iter().flatten().map(of).min().unwrap_or(0);
-                Settled::Number {
-                    whole: least(|own| own.whole).min(BIGINT_DIGITS),
+                Settled::Number(Digits {
+                    whole: least(|own| own.whole),
                     // A point may rule out the decimal comma.
                     fraction: if numbers[2].is_some() { 0 } else { least(|own| own.fraction) },
                     significant: least(|own| own.significant),
-                }
+                    exceeds_bigint: least(|own| own.exceeds_bigint.into()) == 1,
+                    needs_float: false,
+                })
             }
             _ => Settled::Nothing,
         };

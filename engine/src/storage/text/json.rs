@@ -1,16 +1,17 @@
 //! JSON files: one object on each line, or any run of objects or arrays of objects.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
+use std::ops::Range;
 
 use firesteel_catalog::{Base, Error, Result, Type, bail, error};
 use itertools::Itertools;
 
-use super::blocks::Block;
+use super::blocks::{Block, mended};
 use super::guess::{Guess, Reading, Spelling};
 use super::objects::{Objects, UNCLOSED, whole_objects};
 use super::values::Values;
 use super::{Format, MAX_COLUMNS, Surveyed, Task, changed};
+use crate::copy::Window;
 use crate::postgres::json::{self, Kind};
 use crate::storage::Survey;
 
@@ -28,29 +29,36 @@ struct Keys {
     positions: HashMap<String, usize, foldhash::fast::RandomState>,
 }
 
-/// Most objects have their keys in the order of the one before.
+/// The column of each key that was last seen at some place in an object.
 #[derive(Default)]
-struct Order<'a>(Vec<(&'a str, usize)>);
+struct Order(Vec<usize>);
 
-impl<'a> Order<'a> {
-    /// The position of an object's key number `ordinal`, which `find` gives by its name.
+impl Order {
+    /// Those of the current object, which `find` gives by their names.
     #[inline]
-    fn position(
+    fn columns(
         &mut self,
-        ordinal: usize,
-        key: &'a str,
-        find: impl FnOnce(&str) -> Result<usize>,
-    ) -> Result<usize> {
-        if let Some(&(_, position)) = self.0.get(ordinal).filter(|own| own.0 == key) {
-            return Ok(position);
+        objects: &Objects,
+        mut find: impl FnMut(&str, usize) -> Result<usize>,
+    ) -> Result<&[usize]> {
+        let count = objects.values.len();
+        if objects.familiar.min(self.0.len()) < count {
+            self.0.truncate(objects.familiar);
+            for ordinal in self.0.len()..count {
+                self.0.push(match objects.key(ordinal) {
+                    key if key.contains('\\') => {
+                        find(&json::to_text(&format!("\"{key}\""))?.unwrap_or_default(), ordinal)?
+                    }
+                    key => find(key, ordinal)?,
+                });
+            }
         }
-        let position = match key.contains('\\') {
-            true => find(&json::to_text(&format!("\"{key}\""))?.unwrap_or_default())?,
-            false => find(key)?,
-        };
-        self.0.resize(self.0.len().max(ordinal + 1), (key, position));
-        self.0[ordinal] = (key, position);
-        Ok(position)
+        Ok(&self.0[..count])
+    }
+
+    /// After an object whose keys were not looked up.
+    fn forget(&mut self) {
+        self.0.clear();
     }
 }
 
@@ -79,12 +87,20 @@ struct Tally {
 }
 
 impl Tally {
-    #[inline]
+    /// Whether a value of `text` is valid, and would change nothing. It may say no even so.
+    #[inline(always)]
+    fn covers(&self, text: &str, value: Range<usize>) -> bool {
+        match text.as_bytes()[value.start] {
+            b'"' => self.has_strings && self.guess.covers(text, value.start + 1..value.end - 1),
+            b'n' => text.as_bytes()[value] == *b"null",
+            _ => !self.has_strings && !self.guess.is_text() && self.guess.covers(text, value),
+        }
+    }
     fn observe(&mut self, value: &str) {
         match Kind::of(value) {
             Kind::Null => {}
             Kind::Array | Kind::Object => self.is_nested = true,
-            Kind::String if self.guess.is_text() => {}
+
             Kind::String => {
                 if !std::mem::replace(&mut self.has_strings, true) {
                     self.guess.rule_out_numbers();
@@ -150,25 +166,36 @@ impl Seen {
         found: &mut Surveyed,
     ) -> Result<()> {
         let (mut objects, mut order) = (Objects::new(&block.text, is_line_based), Order::default());
+        // The values of an object that need a closer look, with their places in it.
+        let mut news = Vec::new();
         while let Some((row, outcome)) = objects.advance() {
             let at_line =
                 |error: Error| error.about(format_args!("line {}", block.line_at(row.start)));
-            let outcome = outcome.map_err(|problem| error!(BAD_FILE_FORMAT, "{problem}"));
             let fault = match (block.flaw(&row), outcome) {
-                // There is no telling where the next object starts.
-                (flaw, Err(error)) if !is_line_based => return Err(at_line(flaw.unwrap_or(error))),
-                (flaw, outcome) => flaw
-                    .or(outcome.err())
-                    .or_else(|| objects.members.iter().find_map(|own| check(own.1).err())),
+                (flaw, Ok(())) => flaw,
+                (flaw, Err(problem)) => {
+                    let error = flaw.unwrap_or_else(|| error!(BAD_FILE_FORMAT, "{problem}"));
+                    // Otherwise there is no telling where the next object starts.
+                    Some(if is_line_based { error } else { return Err(at_line(error)) })
+                }
             };
-            if let Some(error) = fault {
+            news.clear();
+            let known = &order.0[..order.0.len().min(objects.familiar)];
+            for (ordinal, value) in objects.values.iter().enumerate() {
+                if !known
+                    .get(ordinal)
+                    .is_some_and(|&own| self.tallies[own].covers(&block.text, value.clone()))
+                {
+                    news.push((ordinal, &block.text[value.clone()]));
+                }
+            }
+            if let Some(error) = fault.or_else(|| news.iter().find_map(|own| check(own.1).err())) {
+                order.forget();
                 task.set_aside(found, block, row, error)?;
                 continue;
             }
-            for (ordinal, &(key, value)) in objects.members.iter().enumerate() {
-                let position = order
-                    .position(ordinal, key, |name| self.keys.position_or_add(name))
-                    .map_err(at_line)?;
+            let add = |name: &str, ordinal| {
+                let position = self.keys.position_or_add(name)?;
                 if position == self.tallies.len() {
                     let first = (block.offset + row.start as u64, ordinal);
                     self.tallies.push(Tally {
@@ -178,8 +205,10 @@ impl Seen {
                         first,
                     });
                 }
-                self.tallies[position].observe(value);
-            }
+                Ok(position)
+            };
+            let columns = order.columns(&objects, add).map_err(at_line)?;
+            news.iter().for_each(|&(ordinal, value)| self.tallies[columns[ordinal]].observe(value));
             found.piece.rows += 1;
         }
         self.open_arrays += objects.open_arrays;
@@ -207,7 +236,7 @@ impl Seen {
 
 /// Whether the text that starts with `sample` has its objects on lines. The first may be bad.
 fn has_lines(sample: &[u8]) -> bool {
-    let sample = String::from_utf8_lossy(sample);
+    let (sample, _) = mended(sample.to_vec());
     let Some((first, rest)) = sample.trim_ascii_start().split_once('\n') else { return false };
     let starts_whole = |text| Objects::new(text, true).advance().is_some_and(|own| own.1.is_ok());
     let spans_lines = || {
@@ -260,32 +289,42 @@ pub fn survey(task: &Task) -> Result<Survey> {
 
 impl Layout {
     pub fn read(&self, values: &mut Values) -> Result<()> {
-        let (mut objects, mut order) =
-            (Objects::new(values.text(), self.is_line_based), Order::default());
-        // By the file's columns, each with the number of the row that last had it.
-        let (wanted, mut latest, mut number) =
-            (values.wanted, vec![(0, ""); self.keys.names.len()], 0usize);
+        let text = values.text();
+        let (mut objects, mut order) = (Objects::new(text, self.is_line_based), Order::default());
+        // For each wanted column, the place of its value in an object like the last.
+        let (wanted, mut places, mut width) = (values.wanted, Vec::new(), usize::MAX);
         while let Some((row, outcome)) = objects.advance() {
             if !values.start_row(row)? {
+                order.forget();
+                width = usize::MAX;
                 continue;
             }
-            number += outcome.map(|()| 1).map_err(|_| changed())?;
-            for (ordinal, &(key, value)) in objects.members.iter().enumerate() {
-                let find = |name: &str| self.keys.positions.get(name).copied().ok_or_else(changed);
-                latest[order.position(ordinal, key, find)?] = (number, value);
+            outcome.map_err(|_| changed())?;
+            if std::mem::replace(&mut width, objects.values.len()) != width
+                || objects.familiar < width
+            {
+                let columns = order.columns(&objects, |name, _| {
+                    self.keys.positions.get(name).copied().ok_or_else(changed)
+                })?;
+                places.clear();
+                places.resize(self.keys.names.len(), None);
+                columns.iter().enumerate().for_each(|(ordinal, &own)| places[own] = Some(ordinal));
             }
             for (column, (own, reading)) in wanted.iter().enumerate() {
-                let text = match latest[*own] {
-                    (row, value) if row != number || value == "null" => None,
-                    (_, value)
-                        if value.starts_with('"')
-                            && !matches!(reading.ty.base, Base::Json | Base::Jsonb) =>
-                    {
-                        json::to_text(value)?
+                let value =
+                    places[*own].map_or(0..0, |ordinal: usize| objects.values[ordinal].clone());
+                match &text.as_bytes()[value.clone()] {
+                    [] | b"null" => values.set(column, None)?,
+                    [b'"', ..] if !matches!(reading.ty.base, Base::Json | Base::Jsonb) => {
+                        match Window::find(text.as_bytes(), value.start + 1, *b"\"\\")
+                            == Some(value.end - 1)
+                        {
+                            true => values.set_within(column, value.start + 1..value.end - 1)?,
+                            false => values.set(column, json::to_text(&text[value])?.as_deref())?,
+                        }
                     }
-                    (_, value) => Some(Cow::Borrowed(value)),
-                };
-                values.set(column, text.as_deref())?;
+                    _ => values.set_within(column, value)?,
+                }
             }
         }
         Ok(())

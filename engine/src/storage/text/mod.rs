@@ -5,7 +5,7 @@
 //!
 //! | Module | Duty |
 //! |---|---|
-//! | `decoding`, `blocks` | From a file's bytes to UTF-8, and from that to blocks |
+//! | `decoding`, `spool`, `blocks` | From a file's bytes to UTF-8, a local copy of that, and blocks |
 //! | `csv`, `dialect`, `rows` | CSV: its survey and its values, its layout, and its grammar |
 //! | `json`, `objects` | JSON: the same, and its grammar |
 //! | `guess`, `values` | The type of a column, and its values in that type |
@@ -18,6 +18,7 @@ mod guess;
 pub mod json;
 mod objects;
 mod rows;
+mod spool;
 mod values;
 
 use std::io::Read;
@@ -27,11 +28,13 @@ use std::sync::Arc;
 use arrow::buffer::Buffer;
 use blocks::{Block, Blocks};
 pub use decoding::Decoding;
-use firesteel_catalog::store::Reader;
+use firesteel_catalog::store::{FileVersion, Reader, Stores};
 use firesteel_catalog::{Column, Error, Location, Result, Type, error};
 pub use guess::Guess;
 use guess::{Reading, Spelling};
 use itertools::Itertools;
+pub use spool::MAX_SPOOLED_BYTES;
+use spool::{Spool, Spooling, spooled};
 use values::Values;
 
 use super::parallel::share_out;
@@ -44,8 +47,12 @@ use crate::postgres::input::parse_bool;
 /// As for a table in PostgreSQL.
 const MAX_COLUMNS: usize = 1600;
 
+/// A smaller file is decoded again sooner than a copy is made.
+const MIN_SPOOLED_BYTES: u64 = 256 << 10;
+
 pub struct Layout {
     decoding: Decoding,
+    spool: Option<Spool>,
     /// For a column that can be read in two ways, the options that would choose one.
     spellings: Vec<Result<Spelling, &'static str>>,
     /// Where the rows that were set aside start, ascending.
@@ -61,6 +68,8 @@ enum Format {
 /// What a survey is given.
 pub struct Task<'a> {
     pub file: Reader,
+    pub stores: &'a Stores,
+    pub spool: Spooling,
     pub location: &'a Location,
     pub options: &'a Options,
     pub threads: usize,
@@ -83,7 +92,11 @@ impl Task<'_> {
 
     fn open(&self) -> Result<(Decoding, Blocks)> {
         let decoding = Decoding::detect(&self.file, self.option("encoding"))?;
-        Ok((decoding, Blocks::new(decoding.text(self.file.clone())?)))
+        let mut text = decoding.text(self.file.clone())?;
+        if decoding.start().is_none() && self.file.bytes() >= MIN_SPOOLED_BYTES {
+            text = spooled(text, self.stores, &self.spool);
+        }
+        Ok((decoding, Blocks::new(text)))
     }
 
     /// A bad value is then no reason to doubt how the others are spelled.
@@ -167,7 +180,9 @@ impl Task<'_> {
         }
         let pieces = found.iter().map(|own| own.piece).filter(|own| own.rows > 0).collect();
         let skipped = found.into_iter().flat_map(|own| own.skipped).collect();
-        let layout = super::Layout::Text(Arc::new(Layout { decoding, spellings, skipped, format }));
+        let spool = self.spool.lock().take();
+        let layout =
+            super::Layout::Text(Arc::new(Layout { decoding, spool, spellings, skipped, format }));
         Ok(Survey { columns, pieces, notices, layout })
     }
 }
@@ -187,7 +202,18 @@ fn changed() -> Error {
 impl Layout {
     /// Whether a piece can be read without those before it.
     pub fn is_seekable(&self) -> bool {
-        self.decoding.start().is_some()
+        self.spool.is_some() || self.decoding.start().is_some()
+    }
+
+    pub fn spooled_bytes(&self) -> u64 {
+        self.spool.as_ref().map_or(0, |own| own.bytes)
+    }
+
+    /// What to read in place of the file, if anything.
+    pub fn local_copy(&self) -> Option<FileVersion> {
+        self.spool
+            .as_ref()
+            .map(|own| FileVersion::unchanging(Location::Disk(own.path.to_path_buf()), own.bytes))
     }
 
     /// Whether the names of its columns are its own, and not made up.

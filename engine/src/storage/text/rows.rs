@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::copy::Marks;
+use crate::copy::{Marks, Window};
 
-/// All are ASCII.
+/// All are ASCII, and none is zero.
 #[derive(Clone, Copy)]
 pub struct Syntax {
     pub separator: u8,
@@ -16,9 +16,9 @@ pub struct Syntax {
 
 #[derive(Clone)]
 pub struct Field {
-    range: Range<usize>,
+    pub range: Range<usize>,
     /// Whether the range is the value. If not, it is all that the row has for it, with the quotes.
-    is_literal: bool,
+    pub is_literal: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ impl Syntax {
     fn closing(self, bytes: &[u8], open: usize) -> Option<(usize, bool)> {
         let (mut at, mut has_escapes) = (open + 1, false);
         loop {
-            at += memchr::memchr2(self.quote, self.escape, &bytes[at..])?;
+            at = Window::find(bytes, at, [self.quote, self.escape])?;
             if self.is_escape(&bytes[at..]) {
                 (at, has_escapes) = (at + 2, true);
             } else if bytes[at] == self.quote {
@@ -107,14 +107,16 @@ impl<'a> Rows<'a> {
     pub fn advance(&mut self) -> Option<Range<usize>> {
         let bytes = self.text.as_bytes();
         while self.at < bytes.len() {
-            let (start, mut at) = (self.at, self.at);
+            let (start, mut at, mut stops) = (self.at, self.at, self.stops.cursor(self.at));
             self.fields.clear();
             self.flaw = None;
             let end = loop {
                 let end = if bytes.get(at) == Some(&self.syntax.quote) {
-                    self.quoted_field(at)
+                    let end = self.quoted_field(at);
+                    stops = self.stops.cursor(end);
+                    self.stops.take(&mut stops)
                 } else {
-                    let end = self.stops.next(at);
+                    let end = self.stops.take(&mut stops);
                     self.fields.push(Field { range: at..end, is_literal: true });
                     end
                 };

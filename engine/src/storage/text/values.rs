@@ -10,7 +10,7 @@ use super::guess::{DATE_OPTIONS, Reading, Spelling, is_missing, respell};
 use super::{changed, two_readings};
 use crate::copy::{Cell, Cells};
 use crate::postgres::context::Context;
-use crate::postgres::input;
+use crate::postgres::{input, plain_input};
 use crate::storage::Piece;
 
 /// Whether a value of this type is anything but its text.
@@ -65,29 +65,34 @@ impl<'a> Values<'a> {
         (self.rows.len() as u64 <= self.piece.rows).then_some(true).ok_or_else(changed)
     }
 
-    #[inline]
-    pub fn set(&mut self, column: usize, value: Option<&str>) -> Result<()> {
-        let cell = match (value, self.spellings[column]) {
-            (None, _) => Cell::NULL,
-            (Some(text), None) => self.cell(text)?,
-            (Some(text), Some(spelling)) => match text.trim_ascii() {
-                text if is_missing(text) => Cell::NULL,
-                text if spelling == Spelling::Plain && text.as_bytes()[0].is_ascii() => {
-                    self.cell(text)?
-                }
-                text => self.cell(&respell(text, spelling).unwrap_or(text.into()))?,
-            },
+    /// To the value that the block has at `range`.
+    #[inline(always)]
+    pub fn set_within(&mut self, column: usize, range: Range<usize>) -> Result<()> {
+        let is_ready = match (self.spellings[column], &self.text().as_bytes()[range.clone()]) {
+            (None, _) => true,
+            (Some(Spelling::Plain), [first, .., last] | [first @ last]) => {
+                (b'-'..=b'9').contains(first) && *last > b' '
+            }
+            _ => false,
         };
-        self.cells.set(column, self.rows.len() - 1, cell);
+        if !is_ready {
+            return self.set(column, Some(&self.text()[range]));
+        }
+        self.cells.set(column, self.rows.len() - 1, self.cells.cut(range));
         Ok(())
     }
 
-    #[inline]
-    fn cell(&mut self, value: &str) -> Result<Cell> {
-        match self.text().substr_range(value) {
-            Some(range) => Ok(self.cells.cut(range.into())),
-            None => self.cells.copy(value.as_bytes()),
-        }
+    pub fn set(&mut self, column: usize, value: Option<&str>) -> Result<()> {
+        let value = match (value, self.spellings[column]) {
+            (Some(text), Some(spelling)) => {
+                let text = Some(text.trim_ascii()).filter(|own| !is_missing(own));
+                text.map(|own| respell(own, spelling).unwrap_or(own.into()))
+            }
+            (value, _) => value.map(Into::into),
+        };
+        let cell = value.map_or(Ok(Cell::NULL), |own| self.cells.copy(own.as_bytes()))?;
+        self.cells.set(column, self.rows.len() - 1, cell);
+        Ok(())
     }
 
     /// The columns, and where each row lies.
@@ -99,6 +104,9 @@ impl<'a> Values<'a> {
 }
 
 pub fn convert(texts: &ArrayRef, ty: Type, context: &Context) -> Result<ArrayRef> {
+    if let Some(plain) = plain_input::parse(texts.as_string_view(), ty) {
+        return Ok(plain);
+    }
     // Such a value has its year first by now, if the order of day and month is known.
     let is_doubtful = |text: &&str| {
         !text.as_bytes().first_chunk::<4>().is_some_and(|year| year.iter().all(u8::is_ascii_digit))
