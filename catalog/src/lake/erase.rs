@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::owner::{OWNER_FILE, owns};
 use super::{CATALOG_FILE, DATA_FOLDER, Sql, connect, data_root};
 use crate::store::Stores;
 use crate::{DataFolder, Result};
@@ -25,11 +26,14 @@ pub fn erase(folder: &Path, stores: &Arc<Stores>) -> Result<()> {
                 identity,
                 stores.clone(),
             );
-            data.delete(&data.unused_files("")?)?;
+            if owns(folder, &data.root)? {
+                data.delete(&data.unused_files("")?)?;
+            }
         }
     }
-    for suffix in ["-journal", "-wal", "-shm", ""] {
-        match fs::remove_file(folder.join(format!("{CATALOG_FILE}{suffix}"))) {
+    let catalogs = ["-journal", "-wal", "-shm", ""].map(|suffix| format!("{CATALOG_FILE}{suffix}"));
+    for name in std::iter::once(OWNER_FILE.to_owned()).chain(catalogs) {
+        match fs::remove_file(folder.join(name)) {
             Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(cause.into()),
             _ => {}
         }

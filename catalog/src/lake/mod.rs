@@ -8,6 +8,7 @@
 //! | `commit` | Turns the difference between two snapshots into one SQLite transaction |
 //! | `definitions`, `files`, `inlined`, `deletes`, `loaded`, `runs` | Writing and reading each kind of record |
 //! | `load`, `vacuum`, `erase` | Reading a whole snapshot, forgetting old ones, and deleting all |
+//! | `owner` | Whether this catalog, or one that it was copied from, may delete files on S3 |
 //! | `naming` | Our names and types as DuckLake's |
 
 mod commit;
@@ -19,10 +20,11 @@ mod inlined;
 mod load;
 mod loaded;
 mod naming;
+mod owner;
 mod runs;
 mod vacuum;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use erase::erase;
 pub use load::Commit;
@@ -43,6 +45,7 @@ const VISIBLE: &str = "begin_snapshot <= ?1 AND (end_snapshot IS NULL OR end_sna
 
 pub(crate) struct Lake {
     pub data: DataFolder,
+    folder: PathBuf,
     writer: Mutex<Connection>,
     /// For old snapshots, so that reading one waits for no commit. VACUUM holds it too, so that
     /// no file is found here and then deleted before it has a handle.
@@ -57,6 +60,9 @@ impl Lake {
             bail!(UNDEFINED_FILE, "{} has data files, but no catalog.sqlite", folder.display());
         }
         std::fs::create_dir_all(&data)?;
+        if chosen.is_some() && !path.exists() {
+            std::fs::write(folder.join(owner::OWNER_FILE), "")?;
+        }
         let mut writer = connect(&path)?;
         let setup = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
         match setup.one::<i64>("PRAGMA user_version", [])? {
@@ -79,10 +85,13 @@ impl Lake {
         let identity =
             setup.one("SELECT identity FROM firesteel_database", [])?.unwrap_or_default();
         setup.commit()?;
+        // Filled now, so that no copy finds the claim still open.
+        owner::owns(folder, &root)?;
         data.ancestors().skip(1).take(3).try_for_each(sync_folder)?;
         let history = connect(&path)?.into();
         Ok(Self {
             data: DataFolder::new(root, identity, stores.clone()),
+            folder: folder.to_owned(),
             writer: writer.into(),
             history,
         })

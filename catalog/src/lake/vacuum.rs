@@ -7,8 +7,9 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::definitions::VERSIONED;
 use super::deletes::inlined_deletes_table;
+use super::owner::{OWNER_FILE, owns};
 use super::{Lake, Sql};
-use crate::{Oid, Relation, Result};
+use crate::{Oid, Relation, Result, error};
 
 #[derive(Default)]
 pub struct Reclaimed {
@@ -29,6 +30,7 @@ const DEPENDENT: [(&str, &str, &str); 6] = [
 
 impl Lake {
     pub fn vacuum(&self, only: Option<&Relation>, retention: Duration) -> Result<Reclaimed> {
+        self.require_ownership()?;
         let folder =
             only.map_or(Ok(""), |own| own.as_table().map(|own| &*own.definition.folder))?;
         let history = self.history.lock();
@@ -54,6 +56,18 @@ impl Lake {
             files: unused.len(),
             bytes: unused.iter().map(|own| own.bytes).sum(),
         })
+    }
+
+    fn require_ownership(&self) -> Result<()> {
+        let (root, claim) = (&self.data.root, self.folder.join(OWNER_FILE));
+        if owns(&self.folder, root)? {
+            return Ok(());
+        }
+        Err(error!(
+            OBJECT_NOT_IN_STATE,
+            "this database is a copy, and the original may need the files in \"{root}\""
+        )
+        .with_hint(format!("If the original is gone, make {} an empty file.", claim.display())))
     }
 }
 

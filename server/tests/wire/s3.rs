@@ -6,6 +6,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::bucket::{Bucket, Fault, KEY, SECRET};
+use crate::disk::copy_folder;
 use crate::files::{write, write_numbers};
 use crate::server::{Server, eventually, failure, rows, try_rows, value};
 
@@ -148,6 +149,35 @@ async fn a_database_keeps_its_files_on_s3_and_reads_them_without_listing() {
     assert_eq!(bucket.keys("other").len(), 1);
     value(&client, "DROP DATABASE other (FORCE)").await;
     assert_eq!(bucket.keys("other"), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_copy_of_a_database_deletes_no_file_until_it_takes_over() {
+    let bucket = Bucket::start();
+    let mut original =
+        bucket.server(tempfile::tempdir().unwrap(), &["--storage", "s3://lake/home"], &[]);
+    let client = original.connect().await;
+    value(&client, "CREATE DATABASE other").await;
+    let (other, connection) =
+        original.config().dbname("other").connect(tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    for own in [&client, &other] {
+        value(own, "CREATE TABLE t AS SELECT generate_series(1, 1000) n").await;
+    }
+    original.kill();
+    let folder = tempfile::tempdir().unwrap();
+    copy_folder(original.folder.path(), folder.path());
+    let copy = bucket.server(folder, &[], &[]);
+    let client = copy.connect().await;
+    assert_eq!(value(&client, "SELECT sum(n) FROM t").await, "500500");
+    value(&client, "DROP TABLE t").await;
+    value(&client, "DROP DATABASE other").await;
+    assert_eq!(failure(&client, "VACUUM RETAIN 0 HOURS").await.0, "55000");
+    assert_eq!(bucket.keys("home").len(), 2);
+
+    fs::write(copy.path("data dir/databases/firesteel/OWNER"), "").unwrap();
+    value(&client, "VACUUM RETAIN 0 HOURS").await;
+    assert_eq!(bucket.keys("home/firesteel"), [""; 0]);
 }
 
 #[tokio::test]
