@@ -101,10 +101,7 @@ pub fn folder_columns(files: &[Surveyed]) -> Vec<String> {
 /// values of each.
 pub fn common_columns(source: &FileSource, files: &[Surveyed]) -> Result<Vec<Column>> {
     let (mut columns, mut previous) = (Vec::<Column>::new(), None);
-    let (merges, given) = (
-        source.format == FileFormat::Json || flag(source, MERGE_SCHEMA, false)?,
-        overrides(source)?,
-    );
+    let Matcher { merges, has_filename, overridden: given, .. } = Matcher::new(source)?;
     for Surveyed { file, survey } in files.iter().filter(|own| !own.survey.columns.is_empty()) {
         let (own, is_first) = (&survey.columns, columns.is_empty());
         if previous.replace(own) == Some(own) {
@@ -173,7 +170,7 @@ pub fn common_columns(source: &FileSource, files: &[Surveyed]) -> Result<Vec<Col
             ),
         }
     }
-    if flag(source, FILENAME, false)? {
+    if has_filename {
         if columns.iter().any(|own| own.name == FILENAME) {
             bail!(DUPLICATE_COLUMN, "the files have a column named \"{FILENAME}\" already");
         }

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::folders::FolderFilter;
-use super::listing::{ListedFile, of_source, visible_files};
+use super::listing::{ListedFile, WILDCARDS, of_source, visible_files};
 use super::table::Surveyed;
 use super::{
     FileTable, Layout, Survey, Triage, check_options, fingerprint, managed, parquet, share_out,
@@ -87,7 +87,7 @@ impl FileIndex {
         *self.refreshes.lock().entry(location.clone()).or_default() += 1;
         let mut upward = std::iter::successors(Some(location.clone()), Location::parent);
         upward
-            .find(|own| !own.to_string().contains(['*', '?', '[']))
+            .find(|own| !own.to_string().contains(WILDCARDS))
             .inspect(|own| self.stores.forget_listings(own));
     }
 

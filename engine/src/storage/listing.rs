@@ -13,7 +13,7 @@ use super::folders::{FolderFilter, FolderValues, Verdict, folder_values};
 pub const SUCCESS: &str = "_SUCCESS";
 /// Is there while an export puts its files in place.
 pub const INCOMPLETE: &str = "_INCOMPLETE";
-const WILDCARDS: [char; 3] = ['*', '?', '['];
+pub const WILDCARDS: [char; 3] = ['*', '?', '['];
 /// Folders are listed level by level, for a filter to choose among, to at most this depth.
 const MAX_LEVELS: usize = 16;
 

@@ -1,6 +1,6 @@
 //! A real S3 server on loopback, which counts requests and can be made to misbehave.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use s3s::{Body, HttpError};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
+use crate::disk::files_under;
 use crate::server::{PASSWORD, Server, command};
 
 pub const KEY: &str = "AKIAFORTESTSONLY";
@@ -135,7 +136,9 @@ impl Bucket {
     }
 
     pub fn keys(&self, prefix: &str) -> Vec<String> {
-        files_under(&self.path(prefix))
+        let folder = self.path(prefix);
+        let files = if folder.exists() { files_under(&folder) } else { Vec::new() };
+        files.iter().map(|own| own.display().to_string()).collect()
     }
 
     /// With the endpoint and the keys set, so that it looks for neither elsewhere.
@@ -177,11 +180,4 @@ impl Drop for Bucket {
     fn drop(&mut self) {
         self.runtime.take().unwrap().shutdown_background();
     }
-}
-
-/// Their paths from `folder`, in order.
-pub fn files_under(folder: &Path) -> Vec<String> {
-    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
-    let files = entries.filter(|own| own.file_type().is_file());
-    files.map(|own| own.path().strip_prefix(folder).unwrap().to_str().unwrap().to_owned()).collect()
 }

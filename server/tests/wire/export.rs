@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::bucket::files_under;
+use crate::disk::files_under;
 use crate::duckdb::DuckDb;
 use crate::files::write;
 use crate::server::{Server, failure, rows, value};

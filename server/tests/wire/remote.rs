@@ -1,6 +1,8 @@
 //! Tables of a live PostgreSQL server.
 
-use crate::bucket::files_under;
+use std::path::PathBuf;
+
+use crate::disk::files_under;
 use crate::oracle::Oracle;
 use crate::server::{Server, eventually, failure, rows, value};
 
@@ -128,17 +130,18 @@ async fn only_the_server_reads_the_password() {
     server.restart();
     let client = server.connect().await;
     let holders = || {
-        let has_it = |file: &String| {
-            String::from_utf8_lossy(&std::fs::read(server.path(file)).unwrap()).contains("s3cr3t")
+        let has_it = |file: &PathBuf| {
+            String::from_utf8_lossy(&std::fs::read(server.folder.path().join(file)).unwrap())
+                .contains("s3cr3t")
         };
         files_under(server.folder.path()).into_iter().filter(has_it).collect::<Vec<_>>()
     };
-    assert_eq!(holders(), ["data dir/roles.json"]);
+    assert_eq!(holders(), [PathBuf::from("data dir/roles.json")]);
     value(&client, "CREATE ROLE ada; GRANT SELECT ON t TO ada; GRANT CREATE ON SCHEMA public TO ada; SET ROLE ada").await;
     assert_eq!(value(&client, "TABLE t").await, "1");
     assert_eq!(failure(&client, &create(&oracle, "hers", SECRET)).await.0, "42501");
     value(&client, "RESET ROLE; DROP TABLE t").await;
-    assert_eq!(holders(), [""; 0]);
+    assert_eq!(holders(), Vec::<PathBuf>::new());
 }
 
 /// Firesteel stands in for a server that offers TLS, with a certificate that nobody has signed.

@@ -278,8 +278,11 @@ async fn credentials_appear_nowhere() {
     let (state, message) = failure(&client, "SELECT * FROM read_csv('s3://lake/u')").await;
     assert!(message.contains("403 AccessDenied"), "{state} {message}");
     shown.push(message);
-    for file in crate::bucket::files_under(server.folder.path()) {
-        shown.push(String::from_utf8_lossy(&fs::read(server.path(&file)).unwrap()).into_owned());
+    for file in crate::disk::files_under(server.folder.path()) {
+        shown.push(
+            String::from_utf8_lossy(&fs::read(server.folder.path().join(file)).unwrap())
+                .into_owned(),
+        );
     }
     let mut lines = shown.iter().flat_map(|text| text.lines());
     assert_eq!(lines.find(|line| line.contains(KEY) || line.contains(SECRET)), None);
