@@ -98,7 +98,9 @@ class Firesteel(Server):
 
     name = "Firesteel"
 
-    def __init__(self, binary: Path, data: Path | None, mode: str, extended: bool) -> None:
+    def __init__(
+        self, binary: Path, data: Path | None, mode: str, extended: bool, flags: Sequence[str] = ()
+    ) -> None:
         password = secrets.token_hex(16)
         self.data_dir = tempfile.TemporaryDirectory()
         command = [
@@ -109,6 +111,7 @@ class Firesteel(Server):
             "127.0.0.1:0",
             "--data-dir",
             self.data_dir.name,
+            *flags,
         ]
         environment = {"FIRESTEEL_PASSWORD": password, "FIRESTEEL_LOG": "warn"}
         self.server = subprocess.Popen(

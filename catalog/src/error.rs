@@ -121,6 +121,7 @@ sql_states! {
     LOCK_NOT_AVAILABLE = "55P03",
     QUERY_CANCELED = "57014",
     ADMIN_SHUTDOWN = "57P01",
+    CANNOT_CONNECT_NOW = "57P03",
     IDLE_SESSION = "57P05",
     IO_ERROR = "58030",
     UNDEFINED_FILE = "58P01",
@@ -242,6 +243,11 @@ impl Error {
         self.0.state
     }
 
+    /// Whether someone stopped the statement, as opposed to its failing.
+    pub fn is_interruption(&self) -> bool {
+        matches!(self.state(), SqlState::QUERY_CANCELED | SqlState::ADMIN_SHUTDOWN)
+    }
+
     pub fn message(&self) -> &str {
         &self.0.message
     }
@@ -338,6 +344,7 @@ impl From<&ArrowError> for Error {
             ArrowError::ArithmeticOverflow(_) => {
                 Self::new(SqlState::NUMERIC_OUT_OF_RANGE, error.to_string())
             }
+            ArrowError::IoError(_, cause) => cause.into(),
             ArrowError::MemoryError(_) => Self::new(SqlState::OUT_OF_MEMORY, error.to_string()),
             ArrowError::OffsetOverflowError(_) => {
                 Self::new(SqlState::PROGRAM_LIMIT_EXCEEDED, error.to_string())

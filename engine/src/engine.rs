@@ -38,6 +38,10 @@ pub struct Config {
     /// Bytes for queries, caches and tables in memory together. By default, three quarters of
     /// the machine's.
     pub memory_limit: Option<usize>,
+    /// Bytes of disk for what does not fit in memory. By default, half of what is free.
+    pub spill_limit: Option<u64>,
+    /// By default, 500. The last three are for superusers.
+    pub max_connections: Option<usize>,
     /// By default, one for each core.
     pub threads: Option<usize>,
     /// A place on S3 under which each new database gets a folder for its data files.
@@ -65,6 +69,10 @@ impl Engine {
     /// none can be.
     pub fn new(config: Config) -> Result<Self> {
         Databases::open(config).map(Self)
+    }
+
+    pub fn memory_limit(&self) -> usize {
+        self.0.resources.memory_limit
     }
 
     /// As [`SUPERUSER`].

@@ -1,10 +1,12 @@
 //! Carries our errors through DataFusion, and gives its own a SQLSTATE.
 
 use std::any::Any;
+use std::panic::AssertUnwindSafe;
 
 use arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
 use firesteel_catalog::{Error, Result, error};
+use futures::FutureExt;
 
 pub type DataFusionResult<T> = std::result::Result<T, DataFusionError>;
 
@@ -58,4 +60,9 @@ pub fn panicked(payload: Box<dyn Any + Send>) -> Error {
 /// What a task gave, or the error for its panic.
 pub fn joined<T>(task: std::result::Result<Result<T>, tokio::task::JoinError>) -> Result<T> {
     task.map_err(|cause| cause.try_into_panic().map_or_else(Error::internal, panicked))?
+}
+
+/// What `work` gives, or the error for its panic.
+pub async fn unwound<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| Err(panicked(panic)))
 }

@@ -35,9 +35,13 @@ mod write;
 
 pub use access::Verifier;
 pub use bind::Parameter;
-pub use connection::{Connection, Format, Outcome, Portal, Prepared, Rows, TransactionStatus};
+pub use connection::{
+    Connection, Format, MAX_STATEMENT_BYTES, Outcome, Portal, Prepared, Rows, TransactionStatus,
+    statement_too_long,
+};
 pub use copy::{CopyIn, CopyMessages, CopyOut};
 pub use engine::{Config, DATABASE, Engine, Login, SUPERUSER, create_private_folder};
+pub use error::panicked;
 pub use firesteel_catalog::{
     Base, Column, Error, Location, Modifier, Result, SqlState, Type, bail, error,
 };

@@ -1,15 +1,24 @@
-//! The threads and the memory that all statements share.
+//! The threads, the memory and the spill space that all statements share.
+//!
+//! | Module | Duty |
+//! |---|---|
+//! | `pool` | The memory limit |
+//! | `allowance` | One query's part of it |
+//! | `admission` | Which queries wait, for memory or for a thread |
+//! | `spill` | Temporary files, and their cap |
 
-use std::fmt;
+mod admission;
+mod allowance;
+mod pool;
+mod spill;
+
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
 
-use datafusion::common::resources_datafusion_err;
+use datafusion::config::ConfigNonZeroUsize;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::execution::disk_manager::DiskManagerBuilder;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::SessionConfig;
 pub use firesteel_catalog::store::network::blocking;
@@ -17,15 +26,19 @@ use firesteel_catalog::{Result, error};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Handle, Runtime};
 
+pub use admission::{Admission, Pacer, Steps};
+pub use allowance::{Allowance, with_pool};
+use pool::{CACHE_CONSUMER, Pool, STORAGE_CONSUMER};
+pub use spill::{SpillFile, SpillSpace};
+
 use crate::cache::Evictor;
-use crate::error::{DataFusionResult, FromDataFusion};
+use crate::engine::Config;
+use crate::error::FromDataFusion;
 use crate::exec::Samples;
 use crate::system::Observations;
 
 /// Plans and expressions recurse as deep as statements nest. Pages that are never touched cost nothing.
 const STACK_BYTES: usize = 256 << 20;
-const CACHE_CONSUMER: &str = "the cache";
-const STORAGE_CONSUMER: &str = "the storage cache";
 
 pub struct Resources {
     pub threads: usize,
@@ -33,75 +46,72 @@ pub struct Resources {
     /// Where queries run, apart from the runtime that does network I/O.
     pub queries: Handle,
     runtime: Option<Runtime>,
+    /// For what outlasts a query. A query reserves through its [`Allowance`].
     pub pool: Arc<dyn MemoryPool>,
     accounts: Arc<Pool>,
+    pub admission: Admission,
     pub evictor: Evictor,
     pub observations: Observations,
     pub samples: Samples,
-    /// Where cached partitions go on disk.
+    pub spill_space: Arc<SpillSpace>,
+    /// Where spilled rows and cached partitions go on disk.
     pub spill_folder: PathBuf,
     /// That folder, if there is no data folder to have it in.
     _scratch: Option<TempDir>,
-    pub task_context: Arc<TaskContext>,
+    /// What each query's own is made from.
+    task_context: TaskContext,
 }
 
 impl Resources {
-    /// `data_dir` must be locked.
-    pub fn new(memory_limit: usize, threads: usize, data_dir: Option<&Path>) -> Result<Arc<Self>> {
+    /// The data folder of `config` must be locked.
+    pub fn new(config: &Config) -> Result<Arc<Self>> {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = config.threads.unwrap_or_else(cores).max(1);
+        let memory_limit = config.memory_limit.map_or_else(default_memory_limit, Ok)?;
+        let data_dir = config.data_dir.as_deref();
         let _scratch =
             data_dir.is_none().then(|| TempDir::with_prefix("firesteel-")).transpose()?;
         let parent = data_dir.or(_scratch.as_ref().map(TempDir::path)).unwrap_or(Path::new("."));
         let spill_folder = parent.join("cache");
-        Evictor::clean(&spill_folder);
-        let mut builder = Builder::new_multi_thread();
-        builder
+        remove_leftovers(&spill_folder);
+        let spill_limit = config.spill_limit.map_or_else(|| default_spill_limit(parent), Ok)?;
+        let spill_space = Arc::new(SpillSpace::new(spill_folder.clone(), spill_limit));
+        let runtime = Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("query")
             .thread_stack_size(STACK_BYTES)
-            .enable_time();
-        let runtime = builder
+            .enable_time()
             .build()
             .map_err(|cause| error!(IO_ERROR, "could not start the query threads: {cause}"))?;
-        let accounts = Arc::new(Pool {
-            limit: memory_limit,
-            used: 0.into(),
-            cached: 0.into(),
-            owner: OnceLock::new(),
-        });
-        let pool: Arc<dyn MemoryPool> = accounts.clone();
-        let environment =
-            RuntimeEnvBuilder::new().with_memory_pool(pool.clone()).build_arc().sql()?;
-        // Each partition of a sort sets this much aside, which a small pool could not spare.
-        let config = SessionConfig::new();
-        let for_merging =
-            config.options().execution.sort_spill_reservation_bytes.min(memory_limit / 256);
-        let config = config.with_sort_spill_reservation_bytes(for_merging);
-        let task_context =
-            Arc::new(TaskContext::default().with_session_config(config).with_runtime(environment));
-        let resources = Arc::new(Self {
-            threads,
-            memory_limit,
-            queries: runtime.handle().clone(),
-            runtime: Some(runtime),
-            pool,
-            accounts,
-            evictor: Evictor::default(),
-            observations: Observations::default(),
-            samples: Samples::default(),
-            spill_folder,
-            _scratch,
-            task_context,
-        });
-        resources.accounts.owner.get_or_init(|| Arc::downgrade(&resources));
-        Ok(resources)
+        let task_context = task_context(&spill_space)?;
+        Ok(Arc::new_cyclic(|own| {
+            let accounts = Arc::new(Pool::new(memory_limit, own.clone()));
+            Self {
+                threads,
+                memory_limit,
+                queries: runtime.handle().clone(),
+                runtime: Some(runtime),
+                pool: accounts.clone(),
+                accounts,
+                admission: Admission::new(memory_limit, threads),
+                evictor: Evictor::default(),
+                observations: Observations::default(),
+                samples: Samples::default(),
+                spill_space,
+                spill_folder,
+                _scratch,
+                task_context,
+            }
+        }))
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.accounts.cached()
     }
 
     /// The bytes that caches could take without evicting anything.
     pub fn unused_cache_room(&self) -> usize {
-        let room = |(counter, limit): (&AtomicUsize, usize)| {
-            limit.saturating_sub(counter.load(Ordering::Relaxed))
-        };
-        self.accounts.counters(true).map(room).min().unwrap_or(0)
+        self.accounts.unused_cache_room()
     }
 
     /// The bytes that an explicit cache could take, with or without evicting idle partitions.
@@ -129,8 +139,32 @@ impl Drop for Resources {
     }
 }
 
+fn task_context(spill_space: &Arc<SpillSpace>) -> Result<TaskContext> {
+    let disk = DiskManagerBuilder::default().with_temp_file_factory(spill_space.factory());
+    let environment = RuntimeEnvBuilder::new().with_disk_manager_builder(disk).build_arc().sql()?;
+    let mut config = SessionConfig::new();
+    let execution = &mut config.options_mut().execution;
+    // A RepartitionExec deadlocks if two of its spill files are open at once (apache/datafusion
+    // #24883). At this size, each is closed as soon as it has a batch.
+    execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1).sql()?;
+    // Or else the first merge to start takes all the memory that the others need.
+    let disk = &environment.disk_manager;
+    disk.set_max_spill_merge_fan_in(8);
+    Ok(TaskContext::default().with_session_config(config).with_runtime(environment))
+}
+
+/// Removes the files that an earlier run left.
+fn remove_leftovers(folder: &Path) {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let ours = entries.filter(|entry| {
+        let prefixes = [crate::cache::FILE_PREFIX, spill::FILE_PREFIX];
+        prefixes.iter().any(|prefix| entry.file_name().to_string_lossy().starts_with(prefix))
+    });
+    ours.for_each(|entry| _ = std::fs::remove_file(entry.path()));
+}
+
 /// Three quarters of the machine's memory, or of the container's if that is less.
-pub fn default_memory_limit() -> Result<usize> {
+fn default_memory_limit() -> Result<usize> {
     let unknown = |cause| error!(IO_ERROR, "could not find the size of memory: {cause}");
     let mut system = sysinfo::System::new().map_err(unknown)?;
     system.refresh_memory();
@@ -141,82 +175,8 @@ pub fn default_memory_limit() -> Result<usize> {
     Ok(usize::try_from(total / 4 * 3).unwrap_or(usize::MAX))
 }
 
-/// The one pool. What is cached and not being read gives way to anything that needs its room. What
-/// is being read cannot, so caches may take only three quarters.
-#[derive(Debug)]
-struct Pool {
-    limit: usize,
-    used: AtomicUsize,
-    cached: AtomicUsize,
-    owner: OnceLock<Weak<Resources>>,
-}
-
-impl Pool {
-    /// By how much the counters would pass their limits with `bytes` more.
-    fn shortfall(&self, is_cache: bool, bytes: usize) -> usize {
-        let excess = |(counter, limit): (&AtomicUsize, usize)| {
-            counter.load(Ordering::Relaxed).saturating_add(bytes).saturating_sub(limit)
-        };
-        self.counters(is_cache).map(excess).max().unwrap_or(0)
-    }
-
-    fn counters(&self, is_cache: bool) -> impl Iterator<Item = (&AtomicUsize, usize)> {
-        [(&self.used, self.limit)]
-            .into_iter()
-            .chain(is_cache.then_some((&self.cached, self.limit / 4 * 3)))
-    }
-}
-
-fn is_cache(reservation: &MemoryReservation) -> bool {
-    matches!(reservation.consumer().name(), CACHE_CONSUMER | STORAGE_CONSUMER)
-}
-
-impl MemoryPool for Pool {
-    fn name(&self) -> &str {
-        "firesteel"
-    }
-
-    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.counters(is_cache(reservation))
-            .for_each(|(counter, _)| _ = counter.fetch_add(bytes, Ordering::Relaxed));
-    }
-
-    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
-        self.counters(is_cache(reservation))
-            .for_each(|(counter, _)| _ = counter.fetch_sub(bytes, Ordering::Relaxed));
-    }
-
-    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> DataFusionResult<()> {
-        let bytes_or_limit = bytes.min(self.limit.saturating_add(1));
-        let shortfall = || self.shortfall(is_cache(reservation), bytes_or_limit);
-        if shortfall() > 0
-            && reservation.consumer().name() != STORAGE_CONSUMER
-            && let Some(resources) = self.owner.get().and_then(Weak::upgrade)
-        {
-            resources.evictor.make_room(&resources, shortfall);
-        }
-        self.grow(reservation, bytes_or_limit);
-        if self.shortfall(is_cache(reservation), 0) == 0 {
-            return Ok(());
-        }
-        self.shrink(reservation, bytes_or_limit);
-        Err(resources_datafusion_err!(
-            "{} needs {bytes} more bytes, and {self}",
-            reservation.consumer().name()
-        ))
-    }
-
-    fn reserved(&self) -> usize {
-        self.used.load(Ordering::Relaxed)
-    }
-
-    fn memory_limit(&self) -> MemoryLimit {
-        MemoryLimit::Finite(self.limit)
-    }
-}
-
-impl fmt::Display for Pool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} are in use", self.reserved(), self.limit)
-    }
+/// Half of what is free on the disk of `folder`, so that tables can still be written.
+fn default_spill_limit(folder: &Path) -> Result<u64> {
+    let disk = rustix::fs::statvfs(folder).map_err(std::io::Error::from)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize) / 2)
 }

@@ -25,6 +25,14 @@ pub struct Options {
     #[arg(long, env = "FIRESTEEL_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
 
+    /// Room in the data folder for what does not fit in memory [default: half of the free disk].
+    #[arg(long, env = "FIRESTEEL_SPILL_LIMIT", value_name = "SIZE", value_parser = parse_size)]
+    pub spill_limit: Option<usize>,
+
+    /// The most clients at once [default: 500].
+    #[arg(long, env = "FIRESTEEL_MAX_CONNECTIONS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub max_connections: Option<u16>,
+
     /// An s3:// URL under which new databases keep their data files [default: the data folder].
     #[arg(long, env = "FIRESTEEL_STORAGE", value_name = "URL")]
     pub storage: Option<String>,

@@ -66,7 +66,7 @@ pub fn run_file(path: &Path, settings: &Settings) -> Result<()> {
                 ..Options::default()
             })?;
             let url = format!("postgresql://firesteel:{password}@{}/firesteel", server.address());
-            runtime.spawn(server.serve());
+            runtime.spawn(server.serve(futures::stream::pending()));
             url
         }
     };

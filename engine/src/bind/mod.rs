@@ -90,6 +90,7 @@ pub enum Parameters<'a> {
 }
 
 /// A statement's plan, whose columns are exactly `columns`, in order.
+#[derive(Clone)]
 pub struct BoundPlan {
     /// Where a prepared statement keeps what the optimizer made of it.
     pub kept: Option<Arc<crate::exec::KeptPlan>>,
@@ -244,6 +245,7 @@ impl<'a> Binder<'a> {
         if self.depth >= MAX_DEPTH {
             return Err(too_deep());
         }
+        self.context.interrupt.check()?;
         self.depth += 1;
         let result = stacker::maybe_grow(RED_ZONE, 16 * RED_ZONE, || bind(self));
         self.depth -= 1;

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{Slot, StorageCache};
-use crate::resources::Resources;
+use crate::resources::{Resources, blocking};
 
 #[derive(Default)]
 pub struct Evictor {
@@ -47,15 +47,9 @@ impl Evictor {
         }
         let oldest_first =
             self.slots().into_iter().sorted_by_cached_key(|slot| slot.last_used.load(Relaxed));
-        oldest_first.take_while(|_| shortfall() > 0).for_each(|slot| slot.evict(resources));
-    }
-
-    /// Removes the files that an earlier run left.
-    pub fn clean(folder: &std::path::Path) {
-        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        let ours = entries.filter(|entry| {
-            entry.file_name().to_string_lossy().starts_with(super::frozen::FILE_PREFIX)
+        // Partitions may have to be written to disk.
+        blocking(|| {
+            oldest_first.take_while(|_| shortfall() > 0).for_each(|slot| slot.evict(resources))
         });
-        ours.for_each(|entry| _ = std::fs::remove_file(entry.path()));
     }
 }

@@ -20,9 +20,9 @@ use firesteel_catalog::{Column, Error, Modifier, Result, Type, bail, error};
 use itertools::Itertools;
 use tempfile::TempPath;
 
+use crate::encoding::logical_size;
 use crate::exec::BATCH_ROWS;
 use crate::storage::managed::stored;
-use crate::storage::output::logical_size;
 use crate::storage::{Batches, fingerprint};
 
 /// A block is read and checked whole, so this bounds a reader's memory.

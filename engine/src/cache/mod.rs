@@ -32,6 +32,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use eviction::Evictor;
 use firesteel_catalog::{Oid, Snapshot};
+pub use frozen::FILE_PREFIX;
 pub use level::{Form, Level};
 use parking_lot::Mutex;
 pub use read::{CacheRead, Reading, Urgency, Version, reads_in};

@@ -186,8 +186,8 @@ impl CacheRead {
     /// row or a column that it does not need, and if not, it will meet that itself.
     pub(super) fn excuse(&self, error: Error) -> Result<()> {
         match error.state() {
-            SqlState::QUERY_CANCELED => return Err(error),
-            SqlState::OUT_OF_MEMORY | SqlState::IO_ERROR => {}
+            _ if error.is_interruption() => return Err(error),
+            SqlState::OUT_OF_MEMORY | SqlState::DISK_FULL | SqlState::IO_ERROR => {}
             _ if self.is_current => *self.entry.failed.lock() = Some(self.versions.clone()),
             _ => {}
         }

@@ -6,14 +6,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use firesteel_catalog::{Column, Result, SqlState};
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::frozen::{Freezer, Frozen, no_room};
 use super::{Form, Level};
 use crate::encoding::{Partition, PartitionEncoder};
-use crate::error::FromDataFusion;
 use crate::exec::yielding;
 use crate::resources::Resources;
 use crate::storage::Batches;
@@ -132,7 +131,7 @@ impl Slot {
         if !is_displaced || self.needed.load(Relaxed) > resources.cache_room(false) {
             return Ok(held);
         }
-        let batches = yielding(self.whole(held.clone())).map(FromDataFusion::sql);
+        let batches = yielding(self.whole(held.clone()));
         let held = self.fill(std::pin::pin!(batches), resources).await?.unwrap_or(held);
         self.hold(Some(held.clone()));
         Ok(held)

@@ -118,6 +118,10 @@ impl Connection {
     pub(super) fn clear_cache(&self) -> Result<Outcome> {
         let doomed: HashSet<Oid> = self.evictable_entries().map(|own| own.0).collect();
         self.engine.cache.retain(|relation| !doomed.contains(&relation));
+        // The storage cache is every database's and every role's.
+        if self.context.rights().is_superuser {
+            self.engine.resources.evictor.storage.evict(u64::MAX, usize::MAX);
+        }
         Outcome::done("CLEAR CACHE")
     }
 

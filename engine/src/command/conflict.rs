@@ -13,11 +13,11 @@ use sqlparser::ast::{OnConflict, OnConflictAction, OnInsert};
 
 use crate::bind::{Binder, Parameter, UPDATED_TWICE, Write, paired_columns};
 use crate::connection::{Connection, Rows};
+use crate::encoding::logical_size;
 use crate::error::FromDataFusion;
 use crate::exec::BATCH_ROWS;
 use crate::parse::Statement;
 use crate::storage::managed::{fetch, row_id_column};
-use crate::storage::output::logical_size;
 use crate::write::lookup::find;
 use crate::write::{Intake, KeyIndex, Shape};
 

@@ -10,9 +10,9 @@ use futures::future::BoxFuture;
 use tokio::sync::Mutex;
 
 use super::Rows;
+use crate::encoding::logical_size;
 use crate::error::FromDataFusion;
 use crate::parse::Direction;
-use crate::storage::output::logical_size;
 
 /// Rows count from one. At place zero it is before the first, and one past the last it is after it.
 pub struct Cursor {

@@ -3,35 +3,38 @@
 
 mod commit;
 mod cursor;
+mod delivery;
 mod locking;
 mod portal;
 mod prepared;
 mod query;
 mod reusable;
 mod rows;
+mod text;
 mod transaction;
 
 use std::collections::HashMap;
-use std::panic::AssertUnwindSafe;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use firesteel_catalog::{Error, Result, error};
-use futures::FutureExt;
+
 pub(crate) use locking::Lock;
 pub use portal::{Format, Portal};
 pub use prepared::Prepared;
 pub(crate) use reusable::Reusable;
 pub(crate) use rows::text_columns;
 pub use rows::{Outcome, Rows};
+pub use text::{MAX_STATEMENT_BYTES, statement_too_long};
 use transaction::OpenTransaction;
 pub use transaction::TransactionStatus;
 
 use crate::bind::Parameter;
 use crate::engine::{Databases, Shared};
-use crate::error::panicked;
-use crate::parse::{Command, Statement, parse};
+use crate::error::unwound;
+use crate::parse::{Command, Statement};
 use crate::postgres::context::{Context, Identity};
 use crate::postgres::datetime::TimestampTz;
 use crate::postgres::sequences::Sequences;
@@ -86,10 +89,10 @@ impl Connection {
 
     /// Runs the statements in `sql` as one transaction, and gives the rows of the last.
     pub async fn run(&mut self, sql: &str) -> Result<Vec<RecordBatch>> {
-        self.start_request();
+        self.start_request().await;
         let run = async {
             let mut batches = Vec::new();
-            for statement in parse(sql)? {
+            for statement in self.parse(sql).await? {
                 batches = match self.execute(&statement, &[]).await? {
                     Outcome::Rows(rows) => rows.collect().await?,
                     Outcome::Done(_) => Vec::new(),
@@ -110,8 +113,8 @@ impl Connection {
     }
 
     /// Forgets a cancellation that came while nothing ran, and starts `statement_timeout` anew.
-    pub fn start_request(&self) {
-        self.context.interrupt.forget_cancellation();
+    pub async fn start_request(&self) {
+        self.context.interrupt.reset().await;
         self.restart_timeout();
     }
 
@@ -187,9 +190,7 @@ impl Connection {
                 _ => self.dispatch(statement, parameters).await,
             }
         };
-        let outcome =
-            AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|panic| Err(panicked(panic)));
-        outcome.map_err(|error| statement.position(error))
+        unwound(run).await.map_err(|error| statement.position(error))
     }
 
     /// The reported settings that have changed since the last call, or all of them at first.

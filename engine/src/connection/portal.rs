@@ -12,6 +12,8 @@ use super::{Connection, Outcome, Prepared, Rows};
 use crate::bind::Parameter;
 use crate::parse::{Command, DeclareCursor, Direction, Statement};
 
+const MAX_PORTALS: usize = 1000;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Format {
     #[default]
@@ -77,6 +79,14 @@ impl Connection {
     ) -> Result<()> {
         if !name.is_empty() && self.portals.contains_key(name) {
             bail!(DUPLICATE_CURSOR, "cursor \"{name}\" already exists");
+        }
+        if !name.is_empty()
+            && self.portals.len() - usize::from(self.portals.contains_key("")) >= MAX_PORTALS
+        {
+            bail!(
+                PROGRAM_LIMIT_EXCEEDED,
+                "a connection may not have more than {MAX_PORTALS} open cursors"
+            );
         }
         self.portals_made += 1;
         self.portals.insert(

@@ -17,6 +17,8 @@ use crate::exec::{KeptPlan, evaluate_constant};
 use crate::parse::{Command, Statement};
 use crate::system::ListedStatement;
 
+const MAX_PREPARED: usize = 10_000;
+
 pub struct Prepared {
     /// Absent for text that has no statement.
     pub statement: Option<Statement>,
@@ -191,6 +193,12 @@ impl Connection {
             bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
         }
         if !name.is_empty() {
+            if self.prepared.len() - usize::from(self.prepared.contains_key("")) >= MAX_PREPARED {
+                bail!(
+                    PROGRAM_LIMIT_EXCEEDED,
+                    "a connection may not have more than {MAX_PREPARED} prepared statements"
+                );
+            }
             let listed = ListedStatement {
                 sql: prepared.statement.as_ref().map(Statement::shown).unwrap_or_default(),
                 parameters: prepared.parameter_types().collect(),

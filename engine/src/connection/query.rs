@@ -4,28 +4,32 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use firesteel_catalog::{Column, Error, Result};
-use futures::{FutureExt, TryStreamExt};
+
 use sqlparser::ast::{Query, SetExpr, TableFactor};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::delivery::Delivery;
 use super::{Connection, Rows};
 use crate::bind::{Binder, BoundPlan, Parameter, Parameters};
 use crate::cache::reads_in;
-use crate::error::{FromDataFusion, joined, panicked};
+use crate::error::{joined, panicked, unwound};
 use crate::exec::short::ShortPlan;
 use crate::exec::{Executor, KeptPlan};
 use crate::parse::{Action, Command, Name, Statement};
 use crate::postgres::context::Context;
 use crate::postgres::names::Resolver;
+use crate::resources::Allowance;
 
 /// Batches that may wait for the reader. With the channel full, the query pauses.
-const BUFFERED_BATCHES: usize = 2;
+const BUFFERED_BATCHES: usize = 3;
 
 impl Connection {
     pub(crate) fn executor(&self) -> Executor {
         let (resources, context) = (self.engine.resources.clone(), self.context.clone());
-        Executor { resources, uses_storage_cache: context.settings().storage_cache, context }
+        let allowance = Allowance::new(resources.clone(), context.clone());
+        let uses_storage_cache = context.settings().storage_cache;
+        Executor { resources, context, uses_storage_cache, allowance, is_frugal: false }
     }
 
     /// Binds on the query threads, and goes on there with what `then` makes of the result.
@@ -50,7 +54,7 @@ impl Connection {
                         Parameters::Values(&parameters),
                     ))
                 };
-                let bound = std::panic::catch_unwind(AssertUnwindSafe(bind))
+                let bound = std::panic::catch_unwind(AssertUnwindSafe(|| executor.preparing(bind)))
                     .unwrap_or_else(|panic| Err(panicked(panic)));
                 then(bound, executor.clone())
             };
@@ -180,24 +184,16 @@ impl Connection {
                 {
                     return Ok(((extra, columns, Some(rows)), None));
                 }
-                Ok((
-                    (extra, columns, None),
-                    Some(executor.stream(executor.fill_and_plan(bound).await?)?),
-                ))
+                Ok(((extra, columns, None), Some(Delivery::start(bound, executor).await?)))
             };
-            let mut stream = match unwound(plan).await {
-                Ok((described, stream)) => header_sender.send(Ok(described)).ok().and(stream),
-                Err(error) => header_sender.send(Err(error)).map_or(None, |()| None),
-            };
-            while let Some(running) = &mut stream {
-                let next = unwound(async { running.try_next().await.sql() }).await;
-                if !matches!(next, Ok(Some(_))) {
-                    // Its memory is free before the client hears that it is done.
-                    stream = None;
+            match unwound(plan).await {
+                Ok((described, delivery)) => {
+                    if let (Ok(()), Some(delivery)) = (header_sender.send(Ok(described)), delivery)
+                    {
+                        delivery.run(sender).await;
+                    }
                 }
-                if sender.send(next).await.is_err() {
-                    break;
-                }
+                Err(error) => _ = header_sender.send(Err(error)),
             }
         });
         let (extra, columns, ready) =
@@ -214,8 +210,4 @@ fn interpreted(bound: &BoundPlan, context: &Context) -> Result<Option<Rows>> {
     let Some(short) = ShortPlan::compile(&bound.plan, context) else { return Ok(None) };
     reads_in(&bound.plan).iter().for_each(|cache| cache.count_hit());
     Ok(Some(Rows::ready(bound.columns.clone().into(), short.run(&[])?)))
-}
-
-async fn unwound<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| Err(panicked(panic)))
 }

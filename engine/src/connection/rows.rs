@@ -68,7 +68,7 @@ enum Source {
     Running {
         batches: mpsc::Receiver<Result<Option<RecordBatch>>>,
         context: Arc<Context>,
-        _task: AbortOnDropHandle<()>,
+        task: AbortOnDropHandle<()>,
     },
 }
 
@@ -91,7 +91,7 @@ impl Rows {
         context: Arc<Context>,
         task: AbortOnDropHandle<()>,
     ) -> Self {
-        Self::new(columns, Tag::SELECT, Source::Running { batches, context, _task: task })
+        Self::new(columns, Tag::SELECT, Source::Running { batches, context, task })
     }
 
     /// A result of text columns, each given whole.
@@ -133,7 +133,7 @@ impl Rows {
             let batch = match &mut self.source {
                 Source::Ready(batches) => batches.pop_front(),
                 Source::Fetched(fetch) => fetch.next().await?,
-                Source::Running { batches, context, .. } => {
+                Source::Running { batches, context, task } => {
                     let lost = || {
                         Err(firesteel_catalog::Error::internal(
                             "the query stopped without an answer",
@@ -142,7 +142,8 @@ impl Rows {
                     context
                         .interrupt
                         .guard(async { batches.recv().await.unwrap_or_else(lost) })
-                        .await?
+                        .await
+                        .inspect_err(|_| task.abort())?
                 }
             };
             match batch {

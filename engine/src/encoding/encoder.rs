@@ -3,11 +3,9 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringViewArray, UInt32Array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringViewArray};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{concat, take};
+use arrow::compute::concat;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
@@ -16,6 +14,7 @@ use firesteel_catalog::Result;
 use foldhash::quality::FixedState;
 use hashbrown::HashMap;
 
+use super::compact;
 use super::text::TextEncoder;
 use super::{
     CHUNK_ROWS, Chunk, ColumnStatistics, EncodedColumn, Memory, Packed, Partition, Rows, Values,
@@ -123,16 +122,6 @@ fn sample(chunks: &[Chunk], rows: usize, schema: SchemaRef) -> Result<RecordBatc
     }
     let options = RecordBatchOptions::new().with_row_count(Some(picks.iter().map(Vec::len).sum()));
     Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
-}
-
-/// A copy that holds on to no more memory than its own values need.
-pub fn compact(array: &ArrayRef) -> Result<ArrayRef> {
-    Ok(match array.data_type() {
-        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
-        DataType::List(_) => crate::postgres::value::map_elements(array, compact)?,
-        _ => take(array, &UInt32Array::from_iter_values(0..array.len() as u32), None)?,
-    })
 }
 
 #[derive(Default)]

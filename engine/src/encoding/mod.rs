@@ -5,6 +5,7 @@
 
 mod column;
 mod encoder;
+mod footprint;
 pub mod integers;
 mod packed;
 mod rows;
@@ -19,8 +20,9 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 pub use column::{EncodedColumn, Values};
 use datafusion::execution::memory_pool::MemoryReservation;
-pub use encoder::{PartitionEncoder, compact};
+pub use encoder::PartitionEncoder;
 use firesteel_catalog::{Error, Result};
+pub use footprint::{compact, compacted, logical_size, trimmed};
 use itertools::Itertools;
 pub(crate) use packed::with_offsets;
 pub use packed::{Offset, Offsets, Packed};

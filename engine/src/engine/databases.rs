@@ -14,13 +14,14 @@ use firesteel_catalog::{
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
+use super::clients::DEFAULT_MAX_CONNECTIONS;
 use super::store::Store;
 use super::{Config, DATABASE, Shared};
 use crate::access::{DatabaseRules, ROLES_FILE, RoleStore};
 use crate::host::EngineHost;
 use crate::postgres::context::Context;
 use crate::postgres::datetime::TimestampTz;
-use crate::resources::{Resources, blocking, default_memory_limit};
+use crate::resources::{Resources, blocking};
 use crate::storage::FileIndex;
 use crate::write::lookup::KeyIndexes;
 
@@ -46,7 +47,8 @@ pub struct Databases {
     storage: Option<Location>,
     pub(super) files: Arc<FileIndex>,
     pub(super) key_indexes: Arc<KeyIndexes>,
-    pub(super) resources: Arc<Resources>,
+    pub resources: Arc<Resources>,
+    pub(super) max_connections: usize,
     /// Absent if databases live in memory only.
     pub(super) store: Option<Arc<Store>>,
 }
@@ -91,14 +93,10 @@ impl Drop for Pause {
 
 impl Databases {
     pub(super) fn open(config: Config) -> Result<Arc<Self>> {
-        let threads = config
-            .threads
-            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
-            .max(1);
-        let memory_limit = config.memory_limit.map_or_else(default_memory_limit, Ok)?;
         // First, since only the holder of the folder's lock may clear old spill files.
         let store = config.data_dir.as_deref().map(Store::open).transpose()?.map(Arc::new);
-        let resources = Resources::new(memory_limit, threads, config.data_dir.as_deref())?;
+        let resources = Resources::new(&config)?;
+        let Resources { threads, memory_limit, .. } = *resources;
         let stores = Stores::new(
             resources.spill_folder.clone(),
             config.remote_cache.unwrap_or(REMOTE_CACHE_BYTES),
@@ -116,10 +114,12 @@ impl Databases {
             files: Arc::new(FileIndex::new(
                 stores,
                 threads,
+                memory_limit,
                 data_dir.as_ref().map(|own| own.join(ROLES_FILE)),
             )),
             data_dir: data_dir.map(|own| own.resolved()),
             storage: config.storage,
+            max_connections: config.max_connections.unwrap_or(DEFAULT_MAX_CONNECTIONS),
             key_indexes: Arc::new(KeyIndexes::new(memory_limit)),
             resources,
             store,

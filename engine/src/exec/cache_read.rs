@@ -3,19 +3,19 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use firesteel_catalog::Result;
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt};
 use itertools::Itertools;
 use tokio::sync::Semaphore;
 
-use super::operator::{Operator, Run, yielding};
+use super::operator::{Operator, Run};
+use super::source::Readers;
+use super::workspace::{Flow, Workspace, flow};
 use super::{Executor, Layout, Plan};
 use crate::cache::{CacheRead, Reading};
-use crate::error::{DataFusionResult, IntoDataFusion};
+use crate::encoding::CHUNK_ROWS;
 
 #[derive(Clone)]
 pub struct CacheReadExec {
@@ -27,6 +27,7 @@ pub struct CacheReadExec {
     executor: Executor,
     /// Partitions are filled a few at a time, so that a LIMIT can spare the rest.
     turns: Arc<Semaphore>,
+    readers: Readers,
 }
 
 impl CacheReadExec {
@@ -38,13 +39,11 @@ impl CacheReadExec {
         executor: Executor,
     ) -> Self {
         let turns = Arc::new(Semaphore::new(executor.resources.threads));
-        Self { name: name.to_owned(), read, columns, schema, executor, turns }
+        let readers = Readers::new(executor.resources.threads, columns.len(), CHUNK_ROWS as u64);
+        Self { name: name.to_owned(), read, columns, schema, executor, turns, readers }
     }
 
-    async fn open(
-        self,
-        partition: usize,
-    ) -> Result<BoxStream<'static, DataFusionResult<RecordBatch>>> {
+    async fn open(self, partition: usize, workspace: Workspace) -> Result<Flow> {
         let Reading::Partitions { contents, held, sources, fills } = self.read.reading() else {
             return Ok(futures::stream::empty().boxed());
         };
@@ -60,19 +59,16 @@ impl CacheReadExec {
                 {
                     Some(held) => held,
                     None => {
-                        return Ok(self
-                            .read
-                            .compute(source, &self.columns, &self.executor)?
-                            .boxed());
+                        let rows = self.read.compute(source, &self.columns, &self.executor)?;
+                        return Ok(flow(rows));
                     }
                 }
             }
             _ => return Ok(futures::stream::empty().boxed()),
         };
+        let rows = workspace.paced(futures::stream::iter(held.read(self.columns, self.schema)));
         // The turn passes on once the first rows are out, which may be all that is wanted.
-        Ok(yielding(held.read(self.columns, self.schema))
-            .inspect(move |_| drop(turn.take()))
-            .boxed())
+        Ok(rows.inspect(move |_| drop(turn.take())).boxed())
     }
 }
 
@@ -109,10 +105,13 @@ impl Operator for CacheReadExec {
         )
     }
 
-    fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (own, partition) = (self.clone(), run.partition);
-        Ok(run.output(
-            async move { own.open(partition).await.into_datafusion() }.try_flatten_stream(),
-        ))
+    fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let workspace = run.workspace(context)?;
+        let rows = self.clone().open(run.partition, workspace.clone()).try_flatten_stream();
+        // A merge of sorted partitions needs them all open.
+        Ok(run.give(match self.layout(&[]).order.is_empty() {
+            true => self.readers.admit(&workspace, rows.boxed()),
+            false => rows.boxed(),
+        }))
     }
 }

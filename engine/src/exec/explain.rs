@@ -7,6 +7,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::displayable;
 use datafusion::physical_plan::metrics::{MetricValue, MetricsSet};
 
+use super::spill::SPILLED_BYTES;
 use super::{Plan, ROWS_BEFORE_MAP_SIDE};
 
 /// Our own counters, in the order in which they are shown.
@@ -44,6 +45,10 @@ fn measurements(node: &Plan, metrics: &MetricsSet) -> String {
         {
             let _ = write!(text, "{name}={value}, ");
         }
+    }
+    let spilled = metrics.spilled_bytes().unwrap_or(0) + count(SPILLED_BYTES).unwrap_or(0);
+    if spilled > 0 {
+        let _ = write!(text, "{SPILLED_BYTES}={spilled}, ");
     }
     let label = if is_partial || count(ROWS_BEFORE_MAP_SIDE).is_some() {
         "rows_after_map_side"

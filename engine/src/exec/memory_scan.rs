@@ -9,7 +9,8 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use firesteel_catalog::Result;
 
 use super::Plan;
-use super::operator::{Operator, Run, source_stream};
+use super::operator::{Operator, Run};
+use super::source::source_stream;
 
 /// A table is split between threads only if each gets at least this many rows. A smaller one
 /// keeps the order in which its rows were inserted.
@@ -46,10 +47,11 @@ impl Operator for MemoryScanExec {
         write!(f, "table={}", self.name)
     }
 
-    fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let batches = self.batches.clone();
         let mut own = batches.len() * run.partition / self.partitions
             ..batches.len() * (run.partition + 1) / self.partitions;
-        Ok(source_stream(&run, move || Ok(own.next().map(|index| batches[index].clone()).into())))
+        let step = move || Ok(own.next().map(|index| batches[index].clone()).into());
+        Ok(run.give(source_stream(run.workspace(context)?, step)))
     }
 }

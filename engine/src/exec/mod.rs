@@ -5,14 +5,16 @@
 //! | `planner` | Logical plan to physical plan, with every exchange placed explicitly |
 //! | `fused` | The tuned path over cached tables and Parquet files |
 //! | `file_scan`, `cache_read`, `series`, `memory_scan` | The other sources |
-//! | `coalesce`, `numbering`, `ranges`, `observe`, `shared`, `spool` | What hints and shared subplans need |
+//! | `coalesce`, `numbering`, `ranges`, `observe`, `shared` | What hints and shared subplans need |
 //! | `expression`, `logical` | Scalar expressions, and AND and OR that never raise needlessly |
 //! | `join`, `key_filter` | The tuned hash join, and the filters that it sends to scans |
 //! | `bucketed` | The tuned window functions, and final step of an aggregation |
 //! | `keys` | Numbers keys, for both of those |
 //! | `numbered_keys` | Carries group keys through joins as one integer |
 //! | `layout` | How rows are partitioned and ordered |
-//! | `sort` | Sorts the rows that a write takes in |
+//! | `sort`, `window` | The plain sort and window, in bounded memory |
+//! | `spill` | How operators go on from disk |
+//! | `operator`, `source`, `stock`, `workspace` | What operators are made of |
 //! | `short` | Runs a short statement without any of the above |
 //! | `look_up`, `kept_plan` | What a prepared statement keeps between its runs |
 
@@ -42,11 +44,16 @@ mod series;
 mod shared;
 pub mod short;
 mod sort;
-mod spool;
+mod source;
+mod spill;
+mod stock;
+mod window;
+mod workspace;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -56,15 +63,20 @@ use firesteel_catalog::Result;
 pub use fused::bounds;
 pub use kept_plan::KeptPlan;
 pub use layout::{HashFunction, Layout};
-pub use operator::yielding;
 pub use sort::sorted;
+pub use source::yielding;
+pub use spill::{Block, BlockWriter};
+pub use workspace::{Flow, Workspace, flow};
 
 use crate::bind::BoundPlan;
 use crate::cache::{Urgency, with_lineages};
 use crate::error::FromDataFusion;
 use crate::plan::hint::HintOutcome;
 use crate::postgres::context::Context;
+use crate::postgres::current::working_for;
+use crate::resources::Allowance;
 use crate::resources::Resources;
+use crate::resources::blocking;
 use crate::storage::Scannable;
 
 pub type Plan = Arc<dyn ExecutionPlan>;
@@ -72,6 +84,17 @@ pub type Plan = Arc<dyn ExecutionPlan>;
 /// Rows in a batch, as DataFusion's operators make them too.
 pub const BATCH_ROWS: usize = 8192;
 const ROWS_BEFORE_MAP_SIDE: &str = "rows_before_map_side";
+
+/// The bytes of a row, where nothing is known of its values.
+fn assumed_width(schema: &Schema) -> usize {
+    /// For text, or another type whose width varies.
+    const VALUE_BYTES: usize = 48;
+    schema
+        .fields()
+        .iter()
+        .map(|field| field.data_type().primitive_width().unwrap_or(VALUE_BYTES))
+        .sum()
+}
 
 /// Cuts `all` into batches of the usual size.
 pub fn in_batches(all: RecordBatch) -> impl Iterator<Item = RecordBatch> + Send {
@@ -85,6 +108,9 @@ pub struct Executor {
     pub resources: Arc<Resources>,
     pub context: Arc<Context>,
     pub uses_storage_cache: bool,
+    pub allowance: Arc<Allowance>,
+    /// Whether plans are to do without what is faster but cannot spill.
+    pub is_frugal: bool,
 }
 
 impl Executor {
@@ -95,7 +121,16 @@ impl Executor {
 
     /// Also gives what became of each hint.
     pub fn plan_with_hints(&self, plan: LogicalPlan) -> Result<(Plan, Vec<HintOutcome>)> {
-        planner::plan(with_lineages(plan)?, self, None)
+        self.preparing(|| planner::plan(with_lineages(plan)?, self, None))
+    }
+
+    /// For binding and planning, which never yield. A long statement hands the thread's other tasks
+    /// over first.
+    pub fn preparing<T>(&self, work: impl FnOnce() -> T) -> T {
+        const LONG_STATEMENT_BYTES: usize = 8 << 10;
+        let (work, length) =
+            (|| working_for(&self.context, work), self.context.statement_text().len());
+        if length > LONG_STATEMENT_BYTES { blocking(work) } else { work() }
     }
 
     /// For rows that are about to be kept anyway.
@@ -109,7 +144,9 @@ impl Executor {
 
     pub async fn fill_and_plan(&self, bound: BoundPlan) -> Result<Plan> {
         self.fill_caches(&bound.plan).await?;
-        Ok(planner::plan(with_lineages(bound.plan)?, self, bound.kept.as_deref())?.0)
+        Ok(self
+            .preparing(|| planner::plan(with_lineages(bound.plan)?, self, bound.kept.as_deref()))?
+            .0)
     }
 
     /// Reads now what the planner would, to estimate joins on `column`.
@@ -118,7 +155,7 @@ impl Executor {
     }
 
     pub fn task_context(&self) -> Arc<TaskContext> {
-        self.resources.task_context.clone()
+        self.allowance.task_context()
     }
 
     /// The rows of all partitions. Dropping the stream stops the work.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int32Array, RecordBatch};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_expr::PhysicalExprRef;
@@ -24,8 +24,8 @@ use parking_lot::Mutex;
 use super::expression::evaluate_all;
 use super::operator::{Operator, Run};
 use super::{Executor, Layout, Plan};
+use crate::encoding::logical_size;
 use crate::error::FromDataFusion;
-use crate::storage::output::logical_size;
 
 enum Known {
     /// One key has not repeated so far, so it determines the others, and they need not be compared.
@@ -59,7 +59,8 @@ impl KeyNumbers {
             },
             None => Known::Growing(table(schema.clone())?),
         };
-        let memory = MemoryConsumer::new(NumberKeysExec::NAME).register(&executor.resources.pool);
+        executor.allowance.note_lavish_plan();
+        let memory = executor.allowance.reservation(NumberKeysExec::NAME);
         Ok(Self { schema, known: Mutex::new(known), memory })
     }
 

@@ -1,10 +1,8 @@
 //! What our operators have in common, so that each need only say what is its own.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::future::ready;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -20,14 +18,12 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
 };
 use firesteel_catalog::Result;
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 
+use super::stock::Stock;
+use super::workspace::{Flow, Workspace};
 use super::{Layout, Plan};
 use crate::error::{DataFusionResult, FromDataFusion, IntoDataFusion};
-use crate::storage::Batches;
-
-/// How long a source may keep its thread before other queries, and cancellation, get a turn.
-const TIME_SLICE: Duration = Duration::from_millis(2);
 
 /// What an operator is given to run one of its partitions.
 pub struct Run<'a> {
@@ -46,6 +42,15 @@ impl Run<'_> {
         let baseline = BaselineMetrics::new(self.metrics, self.partition);
         let counted = batches.inspect_ok(move |batch| baseline.output_rows().add(batch.num_rows()));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), counted))
+    }
+
+    /// The same for a stream with our own errors.
+    pub fn give(&self, batches: Flow) -> SendableRecordBatchStream {
+        self.output(batches.map(IntoDataFusion::into_datafusion))
+    }
+
+    pub fn workspace(&self, context: Arc<TaskContext>) -> Result<Workspace> {
+        Workspace::new(context, self.metrics, self.partition)
     }
 
     /// Gives what `convert` makes of each batch of the one input that has rows.
@@ -69,8 +74,14 @@ pub trait Operator: Clone + Send + Sync + 'static {
     const NAME: &'static str;
 
     /// What EXPLAIN calls it.
-    fn name(&self) -> &'static str {
-        Self::NAME
+    fn name(&self) -> &str {
+        self.stock().map_or(Self::NAME, |stock| stock.plan.name())
+    }
+
+    /// The operator of DataFusion's that it runs, if any. It has that one's properties, and looks
+    /// like it in EXPLAIN.
+    fn stock(&self) -> Option<&Stock> {
+        None
     }
 
     fn schema(&self, inputs: &[Plan]) -> Result<Schema> {
@@ -87,7 +98,9 @@ pub trait Operator: Clone + Send + Sync + 'static {
     }
 
     /// The details that EXPLAIN shows after the name.
-    fn describe(&self, f: &mut fmt::Formatter) -> fmt::Result;
+    fn describe(&self, _: &mut fmt::Formatter) -> fmt::Result {
+        Ok(())
+    }
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream>;
 
@@ -96,10 +109,13 @@ pub trait Operator: Clone + Send + Sync + 'static {
         self.clone()
     }
 
-    fn over(self, inputs: Vec<Plan>) -> Result<Plan> {
-        let schema = Arc::new(self.schema(&inputs)?);
+    fn properties(&self, inputs: &[Plan]) -> Result<Arc<PlanProperties>> {
+        if let Some(stock) = self.stock() {
+            return Ok(stock.properties.clone());
+        }
+        let schema = Arc::new(self.schema(inputs)?);
         let (partitioning, order) =
-            self.layout(&inputs).properties(&schema, self.partitions(&inputs));
+            self.layout(inputs).properties(&schema, self.partitions(inputs));
         let mut equivalences = EquivalenceProperties::new(schema);
         equivalences.add_ordering(order);
         let properties = PlanProperties::new(
@@ -108,7 +124,11 @@ pub trait Operator: Clone + Send + Sync + 'static {
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
+        Ok(Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)))
+    }
+
+    fn over(self, inputs: Vec<Plan>) -> Result<Plan> {
+        let properties = self.properties(&inputs)?;
         Ok(Arc::new(Exec {
             operator: self,
             inputs,
@@ -181,6 +201,9 @@ impl<O: Operator> DisplayAs for Exec<O> {
 
 impl<O: Operator> fmt::Debug for Exec<O> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(stock) = self.operator.stock() {
+            return stock.plan.fmt_as(DisplayFormatType::Default, f);
+        }
         write!(
             f,
             "{}: partitions={}, ",
@@ -189,52 +212,4 @@ impl<O: Operator> fmt::Debug for Exec<O> {
         )?;
         self.operator.describe(f)
     }
-}
-
-/// What one bounded piece of a source's work gave.
-pub enum Produced {
-    Batches(Vec<RecordBatch>),
-    End,
-}
-
-impl From<Option<RecordBatch>> for Produced {
-    fn from(batch: Option<RecordBatch>) -> Self {
-        batch.map_or(Self::End, |batch| Self::Batches(vec![batch]))
-    }
-}
-
-/// A stream of `batches` that lets other tasks run between them.
-pub fn yielding(batches: Batches) -> impl Stream<Item = DataFusionResult<RecordBatch>> + Send {
-    futures::stream::unfold(batches, async |mut batches| {
-        tokio::task::yield_now().await;
-        Some((batches.next()?.into_datafusion(), batches))
-    })
-}
-
-/// A stream that calls `step` only when its reader wants rows, so that a LIMIT stops it.
-pub fn source_stream(
-    run: &Run,
-    step: impl FnMut() -> Result<Produced> + Send + 'static,
-) -> SendableRecordBatchStream {
-    let time = MetricBuilder::new(run.metrics).elapsed_compute(run.partition);
-    let state = (step, VecDeque::new(), Instant::now(), time);
-    run.output(futures::stream::try_unfold(
-        state,
-        async |(mut step, mut ready, mut last_yield, time)| {
-            loop {
-                if last_yield.elapsed() > TIME_SLICE {
-                    tokio::task::yield_now().await;
-                    last_yield = Instant::now();
-                }
-                if let Some(batch) = ready.pop_front() {
-                    return Ok(Some((batch, (step, ready, last_yield, time))));
-                }
-                let _timer = time.timer();
-                match step().into_datafusion()? {
-                    Produced::Batches(batches) => ready.extend(batches),
-                    Produced::End => return Ok(None),
-                }
-            }
-        },
-    ))
 }

@@ -9,12 +9,12 @@ use arrow::array::{Int32Array, RecordBatch, UInt32Array};
 use arrow::compute::{SortOptions, take};
 use arrow::datatypes::Schema;
 use arrow::row::{RowConverter, SortField};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use firesteel_catalog::Result;
-use futures::{StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rand::{Rng, SeedableRng};
@@ -24,9 +24,10 @@ use super::Plan;
 use super::numbering::{numbered, numbered_schema};
 use super::operator::{Operator, Run};
 use super::shared::Once;
-use super::spool::Spool;
-use crate::error::DataFusionResult;
-use crate::storage::output::logical_size;
+use super::spill::Spool;
+use super::workspace::Workspace;
+use crate::encoding::logical_size;
+use crate::error::{DataFusionResult, FromDataFusion, IntoDataFusion};
 
 const SAMPLES_PER_PARTITION: usize = 100;
 const MIN_SAMPLES: usize = 1 << 14;
@@ -76,7 +77,7 @@ impl Sample {
 }
 
 pub struct Survey {
-    inputs: Vec<Spool>,
+    inputs: Vec<Arc<Spool>>,
     converter: Arc<RowConverter>,
     /// Sorted.
     sample: Vec<Box<[u8]>>,
@@ -101,7 +102,7 @@ impl Survey {
 }
 
 impl RangesExec {
-    async fn take_survey(self, input: Plan, context: Arc<TaskContext>) -> DataFusionResult<Survey> {
+    async fn take_survey(self, input: Plan, workspace: Workspace) -> DataFusionResult<Survey> {
         let (schema, options) = (input.schema(), SortOptions::default().nulls_last());
         let field = |key: &PhysicalExprRef| {
             key.data_type(&schema).map(|ty| SortField::new_with_options(ty, options))
@@ -113,7 +114,7 @@ impl RangesExec {
             capacity: MIN_SAMPLES.max(self.partitions * SAMPLES_PER_PARTITION),
             random: Xoroshiro128StarStar::seed_from_u64(0),
             input_bytes: 0,
-            memory: MemoryConsumer::new(Self::NAME).register(context.memory_pool()),
+            memory: workspace.allowance.reservation(Self::NAME),
         }));
         let (keys, own_converter, own) = (self.keys.clone(), converter.clone(), sample.clone());
         let inspect = move |batch: &RecordBatch| {
@@ -128,7 +129,9 @@ impl RangesExec {
             let drawn = own_converter.convert_columns(&drawn)?;
             own.lock().add(tags.into_iter().zip(drawn.iter().map(|key| key.data().into())))
         };
-        let inputs = Spool::all(input, context, inspect).await?;
+        let inputs = Spool::all(input, workspace, move |batch| inspect(batch).sql())
+            .await
+            .into_datafusion()?;
         let mut sample = sample.lock();
         let needed = self.advisory_bytes.map(|bytes| sample.input_bytes.div_ceil(bytes) as usize);
         Ok(Survey {
@@ -182,13 +185,15 @@ impl Operator for RangesExec {
     }
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let workspace = run.workspace(context)?;
         // The work must not hold the cell that holds it.
-        let survey = self.survey.get(self.restarted().take_survey(run.inputs[0].clone(), context));
+        let survey = self.restarted().take_survey(run.inputs[0].clone(), workspace.clone());
+        let survey = self.survey.get(survey.map(FromDataFusion::sql));
         let (own, partition, schema) = (self.clone(), run.partition, run.schema.clone());
         let batches = async move {
-            let (survey, mut turn) = (survey.await?, partition);
-            DataFusionResult::Ok(survey.inputs[partition].read()?.map(move |batch| {
-                let batch = batch?;
+            let (survey, mut turn) = (survey.await.into_datafusion()?, partition);
+            DataFusionResult::Ok(survey.inputs[partition].read(&workspace).map(move |batch| {
+                let batch = batch.into_datafusion()?;
                 let numbers = own.numbers(&survey, &batch, turn)?;
                 turn += batch.num_rows();
                 numbered(batch, numbers, &schema)

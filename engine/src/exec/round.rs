@@ -13,7 +13,8 @@ use firesteel_catalog::Result;
 use futures::TryFutureExt;
 
 use super::Plan;
-use super::operator::{Operator, Run, source_stream};
+use super::operator::{Operator, Run};
+use super::source::source_stream;
 use crate::error::IntoDataFusion;
 
 /// Reads its first input, the working table, and runs its second with those rows in each scan.
@@ -72,10 +73,10 @@ impl Operator for RoundScanExec {
         write!(f, "table={}", self.table)
     }
 
-    fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (Self { rows, columns, .. }, mut unread) = (self.clone(), 0..self.rows.len());
         let step =
             move || Ok(unread.next().map(|at| rows[at].project(&columns)).transpose()?.into());
-        Ok(source_stream(&run, step))
+        Ok(run.give(source_stream(run.workspace(context)?, step)))
     }
 }

@@ -8,7 +8,8 @@ use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use firesteel_catalog::Result;
 
-use super::operator::{Operator, Produced, Run, source_stream};
+use super::operator::{Operator, Run};
+use super::source::{Produced, source_stream};
 use super::{BATCH_ROWS, Plan};
 use crate::encoding::integers::{Source, to_array};
 use crate::plan::Series;
@@ -36,10 +37,10 @@ impl Operator for SeriesExec {
         )
     }
 
-    fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (Series { first, step, length }, schema, mut done) =
             (self.series, run.schema.clone(), 0);
-        Ok(source_stream(&run, move || {
+        Ok(run.give(source_stream(run.workspace(context)?, move || {
             let rows = (length - done).min(BATCH_ROWS as u64);
             let values: Vec<i64> = (done..done + rows)
                 .map(|index| first.wrapping_add(step.wrapping_mul(index as i64)))
@@ -56,6 +57,6 @@ impl Operator for SeriesExec {
                 &options,
             )?;
             Ok(Produced::from((rows > 0).then_some(batch)))
-        }))
+        })))
     }
 }

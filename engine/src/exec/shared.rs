@@ -3,18 +3,17 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use datafusion::common::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use firesteel_catalog::Result;
 use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 
 use super::operator::{Operator, Run};
-use super::spool::Spool;
-use super::{Layout, Plan};
-use crate::error::DataFusionResult;
+use super::spill::Spool;
 
-type Evaluation<T> = Shared<BoxFuture<'static, Result<Arc<T>, Arc<DataFusionError>>>>;
+use super::{Layout, Plan};
+
+type Evaluation<T> = Shared<BoxFuture<'static, Result<Arc<T>>>>;
 
 /// Work that is done once. Any reader drives it, so one that stops early does not strand the others.
 pub struct Once<T>(OnceLock<Evaluation<T>>);
@@ -26,19 +25,16 @@ impl<T> Default for Once<T> {
 }
 
 impl<T: Send + Sync + 'static> Once<T> {
-    pub fn get(
-        &self,
-        work: impl Future<Output = DataFusionResult<T>> + Send + 'static,
-    ) -> BoxFuture<'static, DataFusionResult<Arc<T>>> {
-        let start = || work.map_ok(Arc::new).map_err(Arc::new).boxed().shared();
-        self.0.get_or_init(start).clone().map_err(DataFusionError::Shared).boxed()
+    pub fn get(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Evaluation<T> {
+        let start = || work.map_ok(Arc::new).boxed().shared();
+        self.0.get_or_init(start).clone()
     }
 }
 
 #[derive(Clone)]
 pub struct SharedExec {
     number: usize,
-    partitions: Arc<Once<Vec<Spool>>>,
+    partitions: Arc<Once<Vec<Arc<Spool>>>>,
 }
 
 impl SharedExec {
@@ -59,8 +55,12 @@ impl Operator for SharedExec {
     }
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let all = self.partitions.get(Spool::all(run.inputs[0].clone(), context, |_| Ok(())));
+        let workspace = run.workspace(context)?;
+        let all =
+            self.partitions.get(Spool::all(run.inputs[0].clone(), workspace.clone(), |_| Ok(())));
         let partition = run.partition;
-        Ok(run.output(async move { all.await?[partition].read() }.try_flatten_stream()))
+        Ok(run.give(
+            async move { Ok(all.await?[partition].read(&workspace)) }.try_flatten_stream().boxed(),
+        ))
     }
 }

@@ -63,7 +63,7 @@ pub fn start(
 /// Gives the command tag, and any warnings.
 async fn execute(mut connection: Connection, sql: &str) -> Result<String> {
     let mut tag = String::new();
-    connection.start_request();
+    connection.start_request().await;
     for statement in parse(sql)? {
         tag = match connection.execute(&statement, &[]).await? {
             Outcome::Done(tag) => tag,

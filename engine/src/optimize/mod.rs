@@ -15,6 +15,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::OptimizerRule;
 
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::eliminate_limit::EliminateLimit;
@@ -30,10 +31,11 @@ use firesteel_catalog::Result;
 pub use single_use::inline_single_uses;
 
 use crate::error::FromDataFusion;
+use crate::postgres::current::check_interrupt;
 
 /// Each rule runs once, in this order.
-static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
-    Optimizer::with_rules(vec![
+static RULES: LazyLock<[Optimizer; 14]> = LazyLock::new(|| {
+    let rules: [Arc<dyn OptimizerRule + Send + Sync>; _] = [
         Arc::new(conditions::SimplifyConditions),
         Arc::new(EliminateFilter::new()),
         Arc::new(EliminateLimit::new()),
@@ -51,7 +53,8 @@ static RULES: LazyLock<Optimizer> = LazyLock::new(|| {
         Arc::new(determined_keys::DropDeterminedKeys),
         Arc::new(SingleDistinctToGroupBy::new()),
         Arc::new(OptimizeProjections::new()),
-    ])
+    ];
+    rules.map(|rule| Optimizer::with_rules(vec![rule]))
 });
 
 pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -60,7 +63,9 @@ pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
         options.optimizer.max_passes = 1;
         Arc::new(options)
     });
-    RULES
-        .optimize(plan, &OptimizerContext::new_with_config_options(OPTIONS.clone()), |_, _| {})
-        .sql()
+    let context = OptimizerContext::new_with_config_options(OPTIONS.clone());
+    RULES.iter().try_fold(plan, |plan, rule| {
+        check_interrupt()?;
+        rule.optimize(plan, &context, |_, _| {}).sql()
+    })
 }

@@ -13,10 +13,11 @@ mod source;
 mod types;
 mod utility;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use access::*;
 pub(crate) use command::*;
+use datafusion::execution::memory_pool::MemoryReservation;
 pub(crate) use define::*;
 use dialect::Firesteel;
 pub(crate) use dialect::prefixed;
@@ -55,9 +56,14 @@ struct Parsed {
     shown: Arc<str>,
     is_one_of_several: bool,
     longest_chain: usize,
+    /// What a long statement has reserved.
+    memory: OnceLock<Arc<MemoryReservation>>,
 }
 
 impl Statement {
+    pub(crate) fn hold(&self, memory: Arc<MemoryReservation>) {
+        self.0.memory.get_or_init(|| memory);
+    }
     pub(crate) fn command(&self) -> &Command {
         &self.0.command
     }
@@ -108,6 +114,7 @@ pub fn parse(sql: &str) -> Result<Vec<Statement>> {
                     sql: sql.clone(),
                     shown: shown.clone(),
                     longest_chain,
+                    memory: OnceLock::new(),
                 };
                 return Ok(commands.into_iter().map(parsed).map(Arc::new).map(Statement).collect());
             }

@@ -415,6 +415,7 @@ impl Grammar<'_, '_> {
             return self.expected("a query, or a statement that changes rows");
         }
         let parsed = Parsed {
+            memory: Default::default(),
             is_one_of_several: false,
             command: self.command()?,
             sql: self.sql.into(),

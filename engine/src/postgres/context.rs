@@ -191,6 +191,11 @@ impl Context {
         };
     }
 
+    /// The text of the latest statement, without any password.
+    pub fn statement_text(&self) -> Arc<str> {
+        self.activity.lock().query.clone()
+    }
+
     pub(crate) fn note_read(&self, table: Oid) {
         if self.settings.lock().current.is_serializable {
             self.reads.lock().insert(table);

@@ -18,6 +18,7 @@ pub mod binary;
 pub(crate) mod cast;
 pub(crate) mod coercion;
 pub mod context;
+pub(crate) mod current;
 pub mod datetime;
 pub(crate) mod float;
 pub(crate) mod function;

@@ -17,6 +17,7 @@ use arrow::datatypes::{
 use firesteel_catalog::{Error, NUMERIC_WIDTH, Result, Type, error};
 use uuid::Uuid;
 
+use super::current;
 use super::datetime::{Date, Interval, Time, Timestamp, TimestampTz};
 use super::numeric::Numeric;
 
@@ -77,8 +78,15 @@ pub fn build<T: Output>(
     mut row: impl FnMut(usize) -> Result<Option<T>>,
 ) -> Result<ArrayRef> {
     let mut builder = T::builder(rows);
-    for index in 0..rows {
-        T::append(&mut builder, row(index)?)?;
+    /// Some functions take long for each row.
+    const ROWS_BETWEEN_CHECKS: usize = 128;
+    for start in (0..rows).step_by(ROWS_BETWEEN_CHECKS) {
+        if start > 0 {
+            current::check_interrupt()?;
+        }
+        for index in start..rows.min(start + ROWS_BETWEEN_CHECKS) {
+            T::append(&mut builder, row(index)?)?;
+        }
     }
     T::finish(builder)
 }
@@ -166,7 +174,7 @@ pub const MAX_VALUE_BYTES: usize = 1 << 30;
 
 pub fn check_size(bytes: usize) -> Result<()> {
     let too_large = || error!(PROGRAM_LIMIT_EXCEEDED, "a value may not be larger than 1 GB");
-    if bytes < MAX_VALUE_BYTES { Ok(()) } else { Err(too_large()) }
+    if bytes < MAX_VALUE_BYTES { current::expect(bytes) } else { Err(too_large()) }
 }
 
 macro_rules! view_outputs {
@@ -185,7 +193,8 @@ macro_rules! view_outputs {
             #[inline]
             fn append(builder: &mut Self::Builder, value: Option<Self>) -> Result<()> {
                 let value = value.map($bytes);
-                check_size(value.as_ref().map_or(0, |value| value.len()))?;
+                let bytes = value.as_ref().map_or(0, |value| value.len());
+                check_size(bytes).and_then(|()| current::spend(bytes))?;
                 builder.append_option(value);
                 Ok(())
             }
@@ -385,6 +394,9 @@ impl<T: Output> Output for List<T> {
 /// The most elements in an array, as in PostgreSQL.
 pub const MAX_ARRAY_LENGTH: usize = 134_217_727;
 
+/// About what an element takes, as a number or as the view of a text.
+pub const ELEMENT_BYTES: usize = 16;
+
 /// The lengths of a column of arrays, collected apart from their elements.
 pub struct ListShape {
     offsets: Vec<i32>,
@@ -406,6 +418,7 @@ impl ListShape {
                 "array size exceeds the maximum allowed ({MAX_ARRAY_LENGTH})"
             ));
         }
+        current::spend((end - start) * ELEMENT_BYTES)?;
         self.offsets.push(end as i32);
         self.nulls.append(length.is_some());
         Ok(())

@@ -16,9 +16,12 @@ use super::{
     FileTable, Layout, Survey, Triage, check_options, fingerprint, managed, parquet, share_out,
     text,
 };
+use crate::postgres::current::check_interrupt;
+use crate::resources::blocking;
 
-/// Memory for surveys.
-const INDEX_BYTES: u64 = 256 << 20;
+/// Surveys take one part in this many of the memory limit, within these bounds.
+const MEMORY_SHARE: usize = 32;
+const MEMORY_RANGE: (usize, usize) = (16 << 20, 256 << 20);
 /// A larger text file has all threads to itself.
 const SHARED_FILE_BYTES: u64 = 8 << 20;
 /// Threads that mostly wait for S3.
@@ -37,20 +40,26 @@ pub struct FileIndex {
 }
 
 impl FileIndex {
-    pub fn new(stores: Arc<Stores>, threads: usize, secrets: Option<Location>) -> Self {
-        let weigh = |_: &_, survey: &Arc<Survey>| {
+    pub fn new(
+        stores: Arc<Stores>,
+        threads: usize,
+        memory_limit: usize,
+        secrets: Option<Location>,
+    ) -> Self {
+        let capacity = (memory_limit / MEMORY_SHARE).clamp(MEMORY_RANGE.0, MEMORY_RANGE.1) as u64;
+        let weigh = move |_: &_, survey: &Arc<Survey>| {
             let footer = match &survey.layout {
                 Layout::Parquet(footer) => footer.bytes(),
                 // So that copies on disk give way to newer ones, before their room is used up.
                 Layout::Text(own) => (own.spooled_bytes()
-                    / (text::MAX_SPOOLED_BYTES / 2 / INDEX_BYTES))
-                    .min(INDEX_BYTES / 2) as usize,
+                    / (text::MAX_SPOOLED_BYTES / 2 / capacity))
+                    .min(capacity / 2) as usize,
             };
             (1024 + footer + size_of_val(&survey.pieces[..]) + 256 * survey.columns.len())
                 .try_into()
                 .unwrap_or(u32::MAX)
         };
-        let surveys = moka::sync::Cache::builder().max_capacity(INDEX_BYTES).weigher(weigh).build();
+        let surveys = moka::sync::Cache::builder().max_capacity(capacity).weigher(weigh).build();
         let secrets = secrets.map(|own| own.resolved());
         Self {
             stores,
@@ -128,14 +137,20 @@ impl FileIndex {
         let known = files.iter().map(|file| self.surveys.get(&key(file))).collect_vec();
         let missing =
             files.iter().zip(&known).filter(|own| own.1.is_none()).map(|own| own.0).collect_vec();
-        let mut new = self
-            .each_file(source, &missing, |file, threads| {
-                let survey = || self.survey(&file.version, source, threads, None).map(Arc::new);
-                self.surveys
-                    .try_get_with(key(file), survey)
-                    .map_err(|error| file.version.location.error(Arc::unwrap_or_clone(error)))
-            })?
-            .into_iter();
+        let shared = |file: &ListedFile, threads| loop {
+            let survey = || self.survey(&file.version, source, threads, None).map(Arc::new);
+            match self.surveys.try_get_with(key(file), survey) {
+                // It may have been another statement's survey that was interrupted.
+                Err(error) if error.is_interruption() => check_interrupt()?,
+                outcome => {
+                    return outcome
+                        .map_err(|error| file.version.location.error(Arc::unwrap_or_clone(error)));
+                }
+            }
+        };
+        let survey_missing = || self.each_file(source, &missing, shared);
+        let mut new =
+            if missing.is_empty() { Vec::new() } else { blocking(survey_missing)? }.into_iter();
         let surveys = known.into_iter().filter_map(|own| own.or_else(|| new.next()));
         Ok(files.into_iter().zip(surveys).map(|(file, survey)| Surveyed { file, survey }).collect())
     }

@@ -1,5 +1,7 @@
 //! The files that one COPY INTO takes: those at its location that its table has not had.
 
+use std::cell::LazyCell;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,12 +16,15 @@ use super::columns::{Matcher, Origin};
 use super::listing::{ListedFile, of_source, visible_files};
 use super::table::Surveyed;
 use super::triage::is_bad_data;
+use super::writers::Writers;
 use super::{BadRow, FileIndex, FileTable, Layout, Options, Triage, check_options};
 use crate::postgres::datetime::TimestampTz;
 use crate::resources::blocking;
 
 /// A local file that was written to more lately than this may not be whole yet.
 const QUIET_TIME: Duration = Duration::from_millis(500);
+/// The same for a file whose writer, if it has one, cannot be seen.
+const UNSEEN_QUIET_TIME: Duration = Duration::from_secs(60);
 
 pub struct Load {
     index: Arc<FileIndex>,
@@ -122,18 +127,28 @@ impl Load {
     /// Leaves for a later load the files that someone is still writing, as `cp` does in place.
     fn without_growing(&mut self, mut files: Vec<ListedFile>) -> Vec<ListedFile> {
         let now = TimestampTz::now().0;
+        let age =
+            |file: &FileVersion| Some(Duration::from_micros((file.modified? / 1000).abs_diff(now)));
         let wait = |file: &FileVersion| {
-            let age = Duration::from_micros((file.modified? / 1000).abs_diff(now));
-            QUIET_TIME.checked_sub(age).filter(|_| !file.location.is_remote())
+            QUIET_TIME.checked_sub(age(file)?).filter(|_| !file.location.is_remote())
         };
+        let (count, writers) = (files.len(), LazyCell::new(|| blocking(Writers::find)));
+        files.retain(|ListedFile { version: own, .. }| {
+            match own.location.as_path().map(|path| writers.have_open(path)) {
+                Some(Some(is_open)) => !is_open,
+                Some(None) => {
+                    was_renamed(own) || age(own).is_none_or(|age| age > UNSEEN_QUIET_TIME)
+                }
+                None => true,
+            }
+        });
         if let Some(longest) = files.iter().filter_map(|own| wait(&own.version)).max() {
             blocking(|| std::thread::sleep(longest));
-            let count = files.len();
             files.retain(|ListedFile { version: own, .. }| {
                 wait(own).is_none() || !self.has_changed(&own.location, (own.bytes, own.modified))
             });
-            self.growing = count - files.len();
         }
+        self.growing = count - files.len();
         files
     }
 
@@ -243,6 +258,12 @@ impl Load {
         };
         Ok(groups.into_iter().map(table).collect())
     }
+}
+
+/// Whether a local file has been moved since it was last written to, as a finished one often is.
+fn was_renamed(file: &FileVersion) -> bool {
+    let own = file.location.as_path().and_then(|path| path.metadata().ok());
+    own.is_some_and(|own| (own.ctime(), own.ctime_nsec()) > (own.mtime(), own.mtime_nsec()))
 }
 
 /// A file is loaded only once, so nothing in it may be left behind unasked.

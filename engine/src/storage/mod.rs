@@ -34,6 +34,7 @@ mod split;
 mod table;
 mod text;
 mod triage;
+mod writers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::error::panicked;
+use crate::postgres::current::{self, check_interrupt, working_for};
 use crate::resources::blocking;
 
 /// Has `threads` take `items` in turn, each with a state of its own. Gives the states, and the
@@ -24,16 +25,18 @@ pub fn share_out<I, S: Send, T: Send>(
         while !has_failed.load(Relaxed)
             && let Some((number, item)) = take()
         {
-            let result = item.and_then(|item| work(&mut state, item));
+            let result = check_interrupt().and(item).and_then(|item| work(&mut state, item));
             has_failed.fetch_or(result.is_err(), Relaxed);
             results.push((number, result));
         }
         (state, results)
     };
+    let statement = current::context();
+    let help = || statement.as_ref().map_or_else(work_off, |own| working_for(own, work_off));
     let with_helpers = || {
         std::thread::scope(|scope| {
             // If no more threads can be had, those that there are do the work.
-            let start = |_| std::thread::Builder::new().spawn_scoped(scope, work_off).ok();
+            let start = |_| std::thread::Builder::new().spawn_scoped(scope, help).ok();
             let helpers = (1..threads).filter_map(start).collect_vec();
             let own = work_off();
             let others = helpers.into_iter().map(|helper| helper.join().map_err(panicked));

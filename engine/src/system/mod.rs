@@ -12,6 +12,7 @@ mod dependencies;
 mod indexes;
 mod information_schema;
 mod jobs;
+mod memory;
 mod observations;
 mod prepared;
 mod privileges;
@@ -79,7 +80,7 @@ const SCHEMAS: &[SystemSchema] = &[
         oid: 12_000,
         name: "system",
         settled: &[],
-        live: &[cache::TABLES, jobs::TABLES, observations::TABLES, storage::TABLES],
+        live: &[cache::TABLES, jobs::TABLES, memory::TABLES, observations::TABLES, storage::TABLES],
     },
     SystemSchema {
         oid: 12_500,

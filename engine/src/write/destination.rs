@@ -8,11 +8,11 @@ use firesteel_catalog::{DataFile, Error, Inlined, Relation, Result, Rows};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::encoding::logical_size;
 use crate::engine::Shared;
 use crate::error::joined;
 use crate::exec::Executor;
 use crate::storage::managed::write_files;
-use crate::storage::output::logical_size;
 
 /// A statement that adds at most this much has it inlined in the catalog.
 pub const MAX_INLINED_ROWS: usize = 256;

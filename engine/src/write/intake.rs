@@ -169,7 +169,7 @@ impl Intake {
         self.written.count += batch.num_rows() as u64;
         if let Some(positions) = self.shape.returning.clone() {
             let returned = batch.project(&positions.collect_vec())?;
-            self.written.memory.try_grow(crate::storage::output::logical_size(&returned)).sql()?;
+            self.written.memory.try_grow(crate::encoding::logical_size(&returned)).sql()?;
             self.written.returned.push(returned);
         }
         if let Some(position) = self.shape.adds {

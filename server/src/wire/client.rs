@@ -1,13 +1,17 @@
 //! Answers a client's messages, in the simple and the extended protocol.
 
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
+use firesteel_engine::panicked;
 use firesteel_engine::postgres::binary;
+use firesteel_engine::postgres::context::Context;
 use firesteel_engine::postgres::input::{parse_one, utf8};
 use firesteel_engine::{
-    Connection, Error, Format, Outcome, Prepared, SqlState, TransactionStatus, Type, error, parse,
+    Connection, Error, Format, Outcome, Prepared, SqlState, TransactionStatus, Type, error,
 };
+use futures::FutureExt;
 use pgwire::messages::PgWireFrontendMessage as Message;
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
@@ -16,6 +20,7 @@ use pgwire::messages::extendedquery::{
 };
 use pgwire::messages::response::{self, CommandComplete, EmptyQueryResponse, ReadyForQuery};
 use pgwire::messages::startup::ParameterStatus;
+use tokio_util::sync::CancellationToken;
 
 use super::results::{self, row_description};
 use super::transport::{Failure, Incoming, Transport};
@@ -24,11 +29,29 @@ use super::transport::{Failure, Incoming, Transport};
 const FAREWELL_TIME: Duration = Duration::from_secs(5);
 
 enum State {
+    /// It has been told that it may send more, and has sent nothing since.
+    Idle,
     Ready,
     /// After an error in the extended protocol, messages are dropped until a Sync.
     SkippingToSync,
     /// With the reason, unless the client asked for it.
     Done(Option<Error>),
+}
+
+fn shutting_down() -> Error {
+    error!(ADMIN_SHUTDOWN, "terminating connection because the server is shutting down")
+}
+
+/// Users' own mistakes are theirs to see. The rest may need whoever runs the server.
+fn log_failure(error: &Error, context: &Context) {
+    const MAX_LOGGED_BYTES: usize = 1024;
+    let (text, sqlstate) = (context.statement_text(), error.state().0);
+    let [statement, error] =
+        [&text, error.message()].map(|own| &own[..own.floor_char_boundary(MAX_LOGGED_BYTES)]);
+    match &sqlstate[..2] {
+        "53" | "58" | "XX" => tracing::warn!(sqlstate, error, statement, "a statement failed"),
+        _ => tracing::debug!(sqlstate, "a statement failed"),
+    }
 }
 
 pub struct Client {
@@ -41,12 +64,13 @@ impl Client {
         Self { transport, connection }
     }
 
-    pub async fn run(mut self) -> io::Result<()> {
+    /// Once `closing` is cancelled, the connection ends when it next has nothing under way.
+    pub async fn run(mut self, closing: &CancellationToken) -> io::Result<()> {
         let context = self.connection.context().clone();
         let reason = tokio::select! {
             biased;
             reason = context.interrupt.terminated() => Some(reason),
-            reason = self.answer() => reason?,
+            reason = self.answer(closing) => reason?,
         };
         // Its locks go first, as the client may not be reading.
         let Self { mut transport, connection } = self;
@@ -56,21 +80,37 @@ impl Client {
     }
 
     /// Gives the reason, if it is the server that ends the conversation.
-    async fn answer(&mut self) -> io::Result<Option<Error>> {
+    async fn answer(&mut self, closing: &CancellationToken) -> io::Result<Option<Error>> {
         self.ready().await?;
-        let mut state = State::Ready;
+        let (mut state, mut closed) =
+            (State::Idle, std::pin::pin!(closing.child_token().cancelled_owned()));
         loop {
-            let incoming = match self.connection.idle_limit() {
-                None => self.transport.receive().await?,
-                Some((limit, reason)) => {
-                    match tokio::time::timeout(limit, self.transport.receive()).await {
-                        Ok(incoming) => incoming?,
-                        Err(_) => return Ok(Some(reason)),
-                    }
-                }
+            let is_idle = matches!(
+                (&state, self.connection.transaction_status()),
+                (State::Idle, TransactionStatus::Idle)
+            );
+            let idle_limit = self.connection.idle_limit();
+            let timed_out = async {
+                let (limit, reason) = idle_limit?;
+                tokio::time::sleep(limit).await;
+                Some(reason)
+            };
+            let incoming = tokio::select! {
+                biased;
+                () = &mut closed, if is_idle => return Ok(Some(shutting_down())),
+                incoming = self.transport.receive() => incoming?,
+                Some(reason) = timed_out => return Ok(Some(reason)),
             };
             let Some(incoming) = incoming else { return Ok(None) };
-            state = match self.advance(state, incoming).await? {
+            let is_extended = matches!(&incoming, Incoming::Message(own) if own.is_extended_query() && !matches!(own, Message::Sync(_)));
+            let next = match AssertUnwindSafe(self.advance(state, incoming)).catch_unwind().await {
+                Ok(next) => next?,
+                Err(panic) => {
+                    self.transport.discard_unfinished_row();
+                    self.conclude(Err(panicked(panic).into()), is_extended).await?
+                }
+            };
+            state = match next {
                 State::Done(reason) => return Ok(reason),
                 next => next,
             };
@@ -81,14 +121,18 @@ impl Client {
     }
 
     async fn advance(&mut self, state: State, incoming: Incoming) -> io::Result<State> {
-        self.connection.start_request();
+        // A Sync often follows an interrupted statement, and need not wait for its work to end.
+        match incoming {
+            Incoming::Message(Message::Sync(_)) => self.connection.restart_timeout(),
+            _ => self.connection.start_request().await,
+        }
         let (result, is_extended) = match incoming {
             Incoming::Message(Message::Terminate(_)) => return Ok(State::Done(None)),
             Incoming::Message(Message::Sync(_)) => {
                 (self.connection.sync().map_err(Failure::from), false)
             }
             _ if matches!(state, State::SkippingToSync) => return Ok(state),
-            Incoming::BadText { is_extended, error } => (Err(error.into()), is_extended),
+            Incoming::Refused { is_extended, error } => (Err(error.into()), is_extended),
             Incoming::Message(Message::Query(query)) => (self.query(&query.query).await, false),
             Incoming::Message(Message::Parse(message)) => (self.parse(message).await, true),
             Incoming::Message(Message::Bind(message)) => (self.bind(message).await, true),
@@ -106,6 +150,14 @@ impl Client {
                 return Ok(State::Done(Some(error!(PROTOCOL_VIOLATION, "unexpected message"))));
             }
         };
+        self.conclude(result, is_extended).await
+    }
+
+    async fn conclude(
+        &mut self,
+        result: Result<(), Failure>,
+        is_extended: bool,
+    ) -> io::Result<State> {
         match result {
             Ok(()) => {}
             Err(Failure::Io(error)) => return Err(error),
@@ -113,6 +165,7 @@ impl Client {
                 return Ok(State::Done(Some(error)));
             }
             Err(Failure::Sql(error)) => {
+                log_failure(&error, self.connection.context());
                 self.connection.fail();
                 self.transport.send_notices(self.connection.context().take_notices())?;
                 self.transport.send_error(&error)?;
@@ -121,10 +174,10 @@ impl Client {
                 }
             }
         }
-        if !is_extended {
-            self.ready().await?;
+        if is_extended {
+            return Ok(State::Ready);
         }
-        Ok(State::Ready)
+        self.ready().await.map(|()| State::Idle)
     }
 
     async fn ready(&mut self) -> io::Result<()> {
@@ -144,7 +197,7 @@ impl Client {
     async fn query(&mut self, sql: &str) -> Result<(), Failure> {
         self.connection.close_portal("");
         self.connection.forget_prepared(Some(""));
-        let statements = parse(sql)?;
+        let statements = self.connection.parse(sql).await?;
         if statements.is_empty() {
             self.transport.send(EmptyQueryResponse::new())?;
         }
@@ -180,7 +233,7 @@ impl Client {
             }),
         });
         let (declared, mut statements) =
-            (declared.collect::<Result<_, _>>()?, parse(&message.query)?);
+            (declared.collect::<Result<_, _>>()?, self.connection.parse(&message.query).await?);
         let prepared = match statements.pop() {
             None => Prepared::empty(),
             Some(_) if !statements.is_empty() => {

@@ -41,6 +41,7 @@ async fn next_data(transport: &mut Transport) -> Result<Option<Bytes>, Failure> 
                     error!(QUERY_CANCELED, "COPY from stdin failed: {}", fail.message).into()
                 );
             }
+            Some(Incoming::Refused { error, .. }) => return Err(error.into()),
             // A driver may send these after every Execute, not knowing that it starts a COPY.
             Some(Incoming::Message(Message::Flush(_) | Message::Sync(_))) => {}
             Some(Incoming::Message(Message::Terminate(_))) | None => break,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +19,9 @@ use pgwire::messages::{PgWireFrontendMessage, ProtocolVersion};
 use pgwire::tokio::TlsAcceptor;
 use pgwire::tokio::server::{MaybeTls, negotiate_tls};
 use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
 
+use super::throttle::{Failures, Pending};
 use super::transport::{Failure, Incoming, Transport};
 
 /// As PostgreSQL's `authentication_timeout`.
@@ -27,13 +29,17 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What every new client meets.
 pub struct Gate {
-    engine: Engine,
+    pub engine: Engine,
     acceptor: TlsAcceptor,
     requires_tls: bool,
     scram: ScramServerAuth,
 
     /// Each connection's secret key, by its process number.
     connections: Mutex<HashMap<i32, (i32, Arc<Context>)>>,
+    pending: Pending,
+    failures: Failures,
+    /// Cancelled when the server starts to shut down.
+    pub closing: CancellationToken,
 }
 
 /// Keeps a connection open to cancel requests.
@@ -56,7 +62,21 @@ impl Gate {
         if let Err(error) = scram.configure_certificate(certificate.as_bytes()) {
             tracing::warn!(%error, "logins cannot be bound to this kind of certificate");
         }
-        Self { engine, acceptor, requires_tls, scram, connections: Mutex::default() }
+        Self {
+            engine,
+            acceptor,
+            requires_tls,
+            scram,
+            connections: Mutex::default(),
+            pending: Pending::default(),
+            failures: Failures::default(),
+            closing: CancellationToken::new(),
+        }
+    }
+
+    /// The clients that have logged in.
+    pub fn connections(&self) -> Vec<Arc<Context>> {
+        self.connections.lock().values().map(|(_, context)| context.clone()).collect()
     }
 
     /// Gives nothing if the client was refused, or came only to cancel a query.
@@ -87,11 +107,21 @@ impl Gate {
             };
             match self.log_in(&mut transport, startup, address, is_encrypted).await {
                 Ok((connection, registration)) => Ok(Some((transport, connection, registration))),
-                Err(Failure::Sql(error)) => transport.refuse(&error).await.map(|()| None),
+                Err(Failure::Sql(error)) => {
+                    tracing::warn!(
+                        sqlstate = error.state().0,
+                        error = error.message(),
+                        "a login failed"
+                    );
+                    transport.refuse(&error).await.map(|()| None)
+                }
                 Err(Failure::Io(error)) => Err(error),
             }
         };
-        tokio::time::timeout(LOGIN_TIMEOUT, admit).await?
+        tokio::select! {
+            admitted = tokio::time::timeout(LOGIN_TIMEOUT, admit) => admitted?,
+            () = self.pending.displaced() => Ok(None),
+        }
     }
 
     async fn log_in(
@@ -119,6 +149,9 @@ impl Gate {
                 extensions,
             ))?;
         }
+        if self.closing.is_cancelled() {
+            return Err(error!(CANNOT_CONNECT_NOW, "the database system is shutting down").into());
+        }
         if self.requires_tls && !is_encrypted {
             return Err(error!(INVALID_AUTHORIZATION, "this server requires TLS")
                 .with_hint("Connect with sslmode=require.")
@@ -132,7 +165,12 @@ impl Gate {
             transport.decoding.awaiting_frontend_startup,
             transport.decoding.authentication_in_progress,
         ) = (false, true);
-        self.authenticate(transport, &user, is_encrypted).await?;
+        let span = tracing::Span::current();
+        span.record("user", user.as_str());
+        self.authenticate(transport, &user, address.ip(), is_encrypted).await?;
+        // A message is held whole, outside the memory limit.
+        transport.max_message_bytes =
+            Some((self.engine.memory_limit() / 4).clamp(16 << 20, 1 << 30));
         transport.decoding.authentication_in_progress = false;
 
         let database =
@@ -143,6 +181,8 @@ impl Gate {
         let (process_id, key) = (connection.context().identity.process_id, rand::random());
         self.connections.lock().insert(process_id, (key, connection.context().clone()));
         let registration = Registration(self, process_id);
+        span.record("database", database.as_str()).record("pid", process_id);
+        tracing::debug!("logged in");
         transport.send(BackendKeyData::new(process_id, SecretKey::I32(key)))?;
         Ok((connection, registration))
     }
@@ -151,6 +191,7 @@ impl Gate {
         &self,
         transport: &mut Transport,
         user: &str,
+        address: IpAddr,
         is_encrypted: bool,
     ) -> Result<(), Failure> {
         let mut scram = self.scram.clone();
@@ -186,7 +227,8 @@ impl Gate {
             .into_sasl_response()
             .map_err(malformed)?;
         // An unknown user fails exactly as a wrong password does, so names cannot be probed.
-        let signature = waiting.on_client_final_message(&last.data).map_err(|_| failed())?;
+        let verify = || waiting.on_client_final_message(&last.data).map_err(|_| failed());
+        let signature = self.failures.attempt(address, user, verify)?;
         transport.send(Authentication::SASLFinal(signature.into()))?;
         Ok(transport.send(Authentication::Ok)?)
     }

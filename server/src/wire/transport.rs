@@ -6,6 +6,7 @@ use bytes::BytesMut;
 use firesteel_engine::postgres::context::{Notice, Severity};
 use firesteel_engine::postgres::input::utf8;
 use firesteel_engine::{Error, error};
+use firesteel_engine::{MAX_STATEMENT_BYTES, statement_too_long};
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage};
 use pgwire::tokio::server::MaybeTls;
@@ -14,6 +15,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 const BUFFER_BYTES: usize = 64 * 1024;
 /// A message may quote a user's value, which can be far longer than anyone reads.
 const MAX_MESSAGE_BYTES: usize = 8 * 1024;
+
+/// The most in one message from a client that has not logged in, as in PostgreSQL.
+const MAX_LOGIN_MESSAGE_BYTES: usize = 10_000;
 
 /// Why a message could not be answered in full.
 pub enum Failure {
@@ -36,8 +40,8 @@ impl From<io::Error> for Failure {
 
 pub enum Incoming {
     Message(PgWireFrontendMessage),
-    /// A Query or, if extended, a Parse, whose text is not UTF-8.
-    BadText {
+    /// A message that is too large, or whose SQL is not UTF-8.
+    Refused {
         is_extended: bool,
         error: Error,
     },
@@ -50,6 +54,10 @@ pub struct Transport {
     /// Of `output`.
     written: usize,
     scratch: BytesMut,
+    /// Where in `output` a row starts, while it is being written.
+    unfinished_row: Option<usize>,
+    /// Absent until the client has logged in.
+    pub max_message_bytes: Option<usize>,
     pub decoding: DecodeContext,
 }
 
@@ -57,7 +65,16 @@ impl Transport {
     pub fn new(socket: MaybeTls, input: BytesMut) -> Self {
         let mut decoding = DecodeContext::default();
         decoding.awaiting_frontend_ssl = false;
-        Self { socket, input, output: Vec::new(), written: 0, scratch: BytesMut::new(), decoding }
+        Self {
+            socket,
+            input,
+            output: Vec::new(),
+            written: 0,
+            scratch: BytesMut::new(),
+            unfinished_row: None,
+            max_message_bytes: None,
+            decoding,
+        }
     }
 
     /// Gives nothing once the client has gone.
@@ -72,12 +89,26 @@ impl Transport {
 
     async fn receive_reading(&mut self, room: usize) -> io::Result<Option<Incoming>> {
         loop {
+            let (kind, length) = self.next_header().unwrap_or_default();
+            if length > MAX_LOGIN_MESSAGE_BYTES
+                && let Some(error) = self.check_length(kind, length)
+            {
+                if self.max_message_bytes.is_none() {
+                    return self.refuse(&error).await.map(|()| None);
+                }
+                self.skip(length + 1).await?;
+                return Ok(Some(Incoming::Refused { is_extended: kind != b'Q', error }));
+            }
             let bad_text = self.check_text();
             match PgWireFrontendMessage::decode(&mut self.input, &self.decoding) {
                 Ok(Some(message)) => {
+                    if length > 4 * BUFFER_BYTES {
+                        // Or else the connection would keep that much for good.
+                        self.input = BytesMut::from(&self.input[..]);
+                    }
                     let is_extended = message.is_extended_query();
                     return Ok(Some(bad_text.map_or(Incoming::Message(message), |error| {
-                        Incoming::BadText { is_extended, error }
+                        Incoming::Refused { is_extended, error }
                     })));
                 }
                 Ok(None) => {}
@@ -95,11 +126,41 @@ impl Transport {
         }
     }
 
-    /// pgwire would quietly replace bytes that are not UTF-8 in a statement's text.
-    fn check_text(&self) -> Option<Error> {
+    /// The kind and length of the next message. A start-up packet has no kind, and pgwire limits it.
+    fn next_header(&self) -> Option<(u8, usize)> {
         let (&kind, rest) =
             self.input.split_first().filter(|_| !self.decoding.awaiting_frontend_startup)?;
-        let body = rest.get(4..u32::from_be_bytes(*rest.first_chunk()?) as usize)?;
+        Some((kind, u32::from_be_bytes(*rest.first_chunk()?) as usize))
+    }
+
+    fn check_length(&self, kind: u8, length: usize) -> Option<Error> {
+        /// For a statement's name, and the types of its parameters.
+        const PARSE_MARGIN: usize = 1 << 20;
+        match self.max_message_bytes {
+            None => Some(error!(
+                PROTOCOL_VIOLATION,
+                "a message before login may not be larger than {MAX_LOGIN_MESSAGE_BYTES} bytes"
+            )),
+            Some(_) if b"QP".contains(&kind) && length > MAX_STATEMENT_BYTES + PARSE_MARGIN => {
+                Some(statement_too_long())
+            }
+            Some(most) => (length > most).then(|| {
+                error!(PROGRAM_LIMIT_EXCEEDED, "a message may not be larger than {} MB", most >> 20)
+            }),
+        }
+    }
+
+    /// Reads past so many bytes without keeping them.
+    async fn skip(&mut self, bytes: usize) -> io::Result<()> {
+        let buffered = self.input.split_to(bytes.min(self.input.len())).len();
+        let mut rest = (&mut self.socket).take((bytes - buffered) as u64);
+        tokio::io::copy(&mut rest, &mut tokio::io::sink()).await.map(drop)
+    }
+
+    /// pgwire would quietly replace bytes that are not UTF-8 in a statement's text.
+    fn check_text(&self) -> Option<Error> {
+        let (kind, length) = self.next_header()?;
+        let body = self.input.get(5..length + 1)?;
         utf8(body.split(|&byte| byte == 0).nth(b"QP".iter().position(|&known| known == kind)?)?)
             .err()
     }
@@ -138,14 +199,21 @@ impl Transport {
         write: impl FnOnce(&mut Vec<u8>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let (start, out) = (self.output.len(), &mut self.output);
+        self.unfinished_row = Some(start);
         out.extend_from_slice(&[kind, 0, 0, 0, 0]);
         let too_large =
             |_| error!(PROGRAM_LIMIT_EXCEEDED, "a row is larger than the protocol's limit of 2 GB");
         let length =
             write(out).and_then(|()| i32::try_from(out.len() - start - 1).map_err(too_large));
+        self.unfinished_row = None;
         let length = length.inspect_err(|_| out.truncate(start))?;
         out[start + 1..start + 5].copy_from_slice(&length.to_be_bytes());
         Ok(())
+    }
+
+    /// After a panic, which may have come while a row was being written.
+    pub fn discard_unfinished_row(&mut self) {
+        self.unfinished_row.take().inspect(|&start| self.output.truncate(start));
     }
 
     pub fn is_full(&self) -> bool {

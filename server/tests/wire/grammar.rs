@@ -27,3 +27,9 @@ pub fn expand(grammar: &Grammar, rng: &mut StdRng, rule: &str, depth: usize) -> 
 pub fn rounds() -> usize {
     std::env::var("FIRESTEEL_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())
 }
+
+/// How long a test that can go on for any time is to run, if this is a long run by hand.
+pub fn long_run() -> Option<std::time::Duration> {
+    let seconds = std::env::var("FIRESTEEL_TEST_SECONDS").ok()?;
+    Some(std::time::Duration::from_secs(seconds.parse().unwrap()))
+}

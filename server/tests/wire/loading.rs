@@ -67,6 +67,22 @@ async fn a_file_that_is_being_copied_in_place_waits_until_it_is_whole() {
 }
 
 #[tokio::test]
+async fn a_file_waits_for_as_long_as_its_writer_has_it_open() {
+    let server = Server::start(&[]);
+    let client = server.connect().await;
+    value(&client, "CREATE TABLE t (n int)").await;
+    write(&server.path("in/a.csv"), "n\n1\n2");
+    let mut file = std::fs::File::options().append(true).open(server.path("in/a.csv")).unwrap();
+    file.set_modified(std::time::SystemTime::now() - Duration::from_secs(3600)).unwrap();
+    assert_eq!(value(&client, "COPY INTO t FROM 'in'").await, "0|0|0|0");
+    std::io::Write::write_all(&mut file, b"0\n").unwrap();
+    drop(file);
+    eventually("it is loaded", async || value(&client, "COPY INTO t FROM 'in'").await != "0|0|0|0")
+        .await;
+    assert_eq!(value(&client, "SELECT sum(n) FROM t").await, "21");
+}
+
+#[tokio::test]
 async fn loads_of_one_table_take_turns() {
     let server = Server::start(&[]);
     let [one, other, frozen] =

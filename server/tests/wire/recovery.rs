@@ -37,7 +37,12 @@ async fn a_sequence_repeats_no_value_of_a_transaction_that_did_not_commit() {
     for (signal, expected) in [("INT", "3"), ("TERM", "4")] {
         let client = server.connect().await;
         assert_eq!(value(&client, "BEGIN; SELECT nextval('s')").await, expected);
-        server.stop(signal);
+        server.signal(signal);
+        // The first lets the transaction go on for a while.
+        if signal == "TERM" {
+            server.signal("INT");
+        }
+        server.wait_for_clean_exit();
         server.restart();
     }
     assert_eq!(value(&server.connect().await, "SELECT nextval('s')").await, "5");

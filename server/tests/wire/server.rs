@@ -23,7 +23,8 @@ pub fn command(folder: &Path) -> Command {
 
 /// `wrapper` is a program and its arguments, which must `exec` the words that follow them.
 pub fn command_under(wrapper: &[&str], folder: &Path) -> Command {
-    let words = [wrapper, &[env!("CARGO_BIN_EXE_firesteel")]].concat();
+    let binary = std::env::var("FIRESTEEL_TEST_BINARY");
+    let words = [wrapper, &[binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_firesteel"))]].concat();
     let mut command = Command::new(words[0]);
     command
         .args(&words[1..])
@@ -65,11 +66,21 @@ impl Server {
         self.process.wait().unwrap();
     }
 
-    /// Sends it a signal, such as `TERM`, at which it must stop cleanly.
-    pub fn stop(&mut self, signal: &str) {
+    /// Sends it a signal, such as `TERM`.
+    pub fn signal(&self, signal: &str) {
         let kill = format!("kill -{signal} {}", self.pid());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub fn wait_for_clean_exit(&mut self) {
         assert!(self.process.wait().unwrap().success());
+    }
+
+    /// One of the sizes in the process's status, such as `VmRSS`.
+    pub fn megabytes(&self, name: &str) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let kilobytes = status.split_whitespace().skip_while(|word| !word.starts_with(name)).nth(1);
+        kilobytes.unwrap().parse::<usize>().unwrap() / 1024
     }
 
     /// Kills it, and starts another on its folder.
@@ -104,6 +115,12 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// Spilled rows, and partitions that are cached on disk.
+pub fn temporary_files(server: &Server) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(server.path("data dir/cache")).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.is_file()).collect()
 }
 
 /// What a server that must not start prints.

@@ -1,17 +1,15 @@
 //! Work that needs all rows with one key together, done in buckets.
 //!
 //! Rows are divided by their keys into buckets small enough for the processor's cache, and each
-//! partition takes the next bucket that is left. If the rows outgrow their share of memory,
-//! DataFusion's operators, which spill, take over.
+//! partition takes the next bucket that is left. Rows that do not fit in memory are first divided
+//! into parts on disk. A key that does not fit by itself goes to the plain operators, which stream.
 //!
 //! | Module | Duty |
 //! |---|---|
-//! | `buckets` | Divides the rows |
 //! | `merge` | The final step of an aggregation |
 //! | `window`, `order` | Window functions |
 //! | `leaders` | Drops rows ahead of a window whose first ranks alone are wanted |
 
-mod buckets;
 mod leaders;
 mod merge;
 mod order;
@@ -22,58 +20,46 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use buckets::Buckets;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-
-use datafusion::physical_plan::execute_stream_partitioned;
-use datafusion::physical_plan::metrics::{MetricBuilder, Time};
-use firesteel_catalog::{Error, Result};
-use futures::future::try_join_all;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use firesteel_catalog::Result;
+use futures::TryStreamExt;
 use itertools::Itertools;
 pub use leaders::WindowTopExec;
 pub use merge::MergeGroups;
 use parking_lot::Mutex;
 pub use window::{Function as WindowFunction, Windows};
 
-use super::keys::number_groups;
-use super::operator::{Operator, Run, yielding};
+use super::keys::{BUCKET_ROWS, Buckets, number_groups};
+use super::operator::{Operator, Run};
 use super::shared::Once;
+use super::spill::{Block, Divider, Gathered, Part};
+use super::stock::plan_of;
+use super::workspace::{Emitter, Flow, Workspace, emit_all, generate};
 use super::{Plan, in_batches};
-use crate::error::{DataFusionResult, FromDataFusion, IntoDataFusion, joined};
-use crate::storage::output::logical_size;
+use crate::encoding::logical_size;
+use crate::resources::blocking;
 
-/// The rows may take one part in this many of the memory limit.
-const MEMORY_SHARE: usize = 4;
-
-type Rest = BoxStream<'static, DataFusionResult<RecordBatch>>;
+/// A bucket with more rows has a skewed key, and its work takes time and memory of note.
+const LARGE_BUCKET_ROWS: usize = 4 * BUCKET_ROWS;
 
 pub trait Work: Send + Sync + 'static {
     const NAME: &'static str;
 
     fn keys(&self) -> Vec<PhysicalExprRef>;
-
     fn schema(&self) -> SchemaRef;
-
     /// `bucket` is not empty.
     fn run(&self, bucket: RecordBatch) -> Result<RecordBatch>;
 }
 
 enum Input {
-    Divided(
-        Buckets,
-        #[expect(dead_code, reason = "it is held, and not read")] Arc<MemoryReservation>,
-    ),
-    /// For the first partition that asks.
-    TooLarge(Mutex<Option<ResumedExec>>),
+    Held(Buckets, #[expect(dead_code, reason = "it is held, and not read")] Arc<MemoryReservation>),
+    /// The parts that no partition has taken yet.
+    Spilled(Mutex<Vec<Part>>),
 }
 
-/// Puts DataFusion's operators for the same work over an input with one partition.
+/// Puts the plain operators for the same work over an input with one partition.
 type Plain = dyn Fn(Plan) -> Result<Plan> + Send + Sync;
 
 pub struct BucketedExec<W> {
@@ -104,55 +90,20 @@ impl<W> BucketedExec<W> {
     }
 }
 
-/// Reads until the end, or until memory is short, and then gives the unread part too.
-async fn read(
-    mut input: SendableRecordBatchStream,
-    memory: Arc<MemoryReservation>,
-    limit: usize,
-) -> Result<(Vec<RecordBatch>, Option<Rest>)> {
-    let mut batches = Vec::new();
-    while let Some(batch) = input.try_next().await.sql()? {
-        let fits = memory.size() < limit && memory.try_grow(logical_size(&batch)).is_ok();
-        batches.extend(Some(batch).filter(|batch| batch.num_rows() > 0));
-        if !fits {
-            return Ok((batches, Some(input.boxed())));
-        }
-    }
-    Ok((batches, None))
-}
-
 async fn collect(
     input: Plan,
     keys: Vec<PhysicalExprRef>,
     partitions: usize,
-    context: Arc<TaskContext>,
-    time: Time,
+    workspace: Workspace,
 ) -> Result<Input> {
-    let memory = Arc::new(MemoryConsumer::new("buckets").register(context.memory_pool()));
-    let limit = match context.memory_pool().memory_limit() {
-        MemoryLimit::Finite(bytes) => bytes / MEMORY_SHARE,
-        _ => usize::MAX,
-    };
-    let start = |stream| {
-        let task = SpawnedTask::spawn(read(stream, memory.clone(), limit));
-        async { joined(task.join().await) }
-    };
-    let tasks = execute_stream_partitioned(input.clone(), context)
-        .sql()?
-        .into_iter()
-        .map(start)
-        .collect_vec();
-    let parts = try_join_all(tasks).await?;
-    if parts.iter().all(|(_, rest)| rest.is_none()) {
-        let batches = parts.into_iter().flat_map(|(batches, _)| batches).collect();
-        return Ok(Input::Divided(Buckets::new(batches, keys, partitions, time).await?, memory));
-    }
-    let resume = |(batches, rest): (Vec<RecordBatch>, Option<Rest>)| {
-        Mutex::new(Some(stream::iter(batches).map(Ok).chain(stream::iter(rest).flatten()).boxed()))
-    };
-    let resumed =
-        ResumedExec { schema: input.schema(), streams: parts.into_iter().map(resume).collect() };
-    Ok(Input::TooLarge(Mutex::new(Some(resumed))))
+    Ok(match workspace.gather(workspace.start_all(input)?, logical_size).await? {
+        Gathered::Held(batches, memory) => {
+            Input::Held(Buckets::new(batches, keys, partitions, &workspace).await?, memory)
+        }
+        Gathered::TooLarge(inputs) => {
+            Input::Spilled(Divider::new(&workspace)?.parts(inputs, keys).await?.into())
+        }
+    })
 }
 
 impl<W: Work> Operator for BucketedExec<W> {
@@ -175,57 +126,85 @@ impl<W: Work> Operator for BucketedExec<W> {
     }
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let Self { work, plain, partitions, .. } = self.clone();
-        let time = MetricBuilder::new(run.metrics).elapsed_compute(run.partition);
-        let input =
-            collect(run.inputs[0].clone(), work.keys(), partitions, context.clone(), time.clone());
-        let input = self.input.get(async { input.await.into_datafusion() });
-        let start = move |input: Arc<Input>| -> DataFusionResult<Rest> {
-            if let Input::TooLarge(resumed) = input.as_ref() {
-                let Some(resumed) = resumed.lock().take() else {
-                    return Ok(stream::empty().boxed());
-                };
-                let plan = resumed
-                    .over(Vec::new())
-                    .and_then(|own| plain(Arc::new(CoalescePartitionsExec::new(own))));
-                return Ok(plan.into_datafusion()?.execute(0, context)?.boxed());
+        let (Self { work, plain, partitions, .. }, workspace) =
+            (self.clone(), run.workspace(context)?);
+        let input = self.input.get(collect(
+            run.inputs[0].clone(),
+            work.keys(),
+            partitions,
+            workspace.clone(),
+        ));
+        // More would only share the same threads, and each would hold a part.
+        let takes_parts = run.partition < workspace.threads();
+        let worker = Worker { work, plain, schema: run.inputs[0].schema(), workspace };
+        Ok(run.give(generate(move |mut out| async move {
+            match input.await?.as_ref() {
+                Input::Held(buckets, _) => worker.work_off(buckets, &mut out).await,
+                Input::Spilled(parts) if takes_parts => {
+                    worker.work_off_parts(parts, &mut out).await
+                }
+                Input::Spilled(_) => Ok(()),
             }
-            let next = move || {
-                let (Input::Divided(buckets, _), _timer) = (input.as_ref(), time.timer()) else {
-                    return None;
-                };
-                Some(buckets.take_next()?.and_then(|bucket| work.run(bucket)))
-            };
-            Ok(yielding(Box::new(std::iter::from_fn(next).map_ok(in_batches).flatten_ok())).boxed())
-        };
-        Ok(run.output(async move { start(input.await?) }.try_flatten_stream()))
+        })))
     }
 }
 
-/// Goes on with streams that have been started.
-#[derive(Clone)]
-struct ResumedExec {
+/// One partition of the output.
+struct Worker<W> {
+    work: Arc<W>,
+    plain: Arc<Plain>,
+    /// The input's.
     schema: SchemaRef,
-    streams: Arc<[Mutex<Option<Rest>>]>,
+    workspace: Workspace,
 }
 
-impl Operator for ResumedExec {
-    const NAME: &str = "ResumedExec";
-
-    fn schema(&self, _: &[Plan]) -> Result<Schema> {
-        Ok(self.schema.as_ref().clone())
-    }
-
-    fn partitions(&self, _: &[Plan]) -> usize {
-        self.streams.len()
-    }
-
-    fn describe(&self, _: &mut fmt::Formatter) -> fmt::Result {
+impl<W: Work> Worker<W> {
+    async fn work_off_parts(&self, parts: &Mutex<Vec<Part>>, out: &mut Emitter) -> Result<()> {
+        let (workspace, next) = (&self.workspace, || parts.lock().pop());
+        while let Some(Part { blocks, is_skewed }) = next() {
+            let (fitting, memory) = workspace.make_room(&blocks, |block: &Block| 2 * block.bytes);
+            let (fits, rows) = (fitting == blocks.len(), workspace.read(blocks));
+            if fits {
+                let buckets =
+                    Buckets::new(rows.try_collect().await?, self.work.keys(), 1, workspace).await?;
+                self.work_off(&buckets, out).await?;
+                continue;
+            }
+            drop(memory);
+            if is_skewed {
+                emit_all(self.plainly(rows)?, out).await?;
+            } else {
+                let smaller = Divider::new(workspace)?.parts(vec![rows], self.work.keys()).await?;
+                parts.lock().extend(smaller);
+            }
+        }
         Ok(())
     }
 
-    fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let stream = self.streams[run.partition].lock().take();
-        Ok(run.output(stream.ok_or_else(|| Error::internal("a stream was resumed twice"))?))
+    async fn work_off(&self, buckets: &Buckets, out: &mut Emitter) -> Result<()> {
+        let (Workspace { allowance, time, .. }, pacer) = (&self.workspace, self.workspace.pacer());
+        loop {
+            pacer.pace().await;
+            let timer = time.timer();
+            let Some(bucket) = buckets.take_next().transpose()? else { return Ok(()) };
+            let memory = allowance.spillable_reservation("a large bucket");
+            let done = match bucket.num_rows() {
+                ..=LARGE_BUCKET_ROWS => Ok(self.work.run(bucket)?),
+                rows if memory.try_grow(2 * logical_size(&bucket) + 64 * rows).is_ok() => {
+                    Ok(blocking(|| self.work.run(bucket))?)
+                }
+                _ => Err(bucket),
+            };
+            timer.done();
+            let rows = match done {
+                Ok(done) => self.workspace.replay(in_batches(done)),
+                Err(too_large) => self.plainly(self.workspace.replay(in_batches(too_large)))?,
+            };
+            emit_all(rows, out).await?;
+        }
+    }
+
+    fn plainly(&self, rows: Flow) -> Result<Flow> {
+        self.workspace.start(&(self.plain)(plan_of(self.schema.clone(), rows)?)?, 0)
     }
 }

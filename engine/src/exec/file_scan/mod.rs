@@ -14,7 +14,8 @@ use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use super::key_filter::{KeyFilters, filter_batch};
-use super::operator::{Operator, Produced, Run, source_stream};
+use super::operator::{Operator, Run};
+use super::source::{Produced, Readers, source_stream};
 use super::{Executor, HashFunction, Layout, Plan};
 use crate::encoding::EncodedTable;
 use crate::storage::{Batches, FilePartition, Request, Scannable, read_ahead};
@@ -29,6 +30,7 @@ pub struct FileScanExec {
     pub request: Request,
     pub layout: Layout,
     pub key_filters: KeyFilters,
+    pub readers: Readers,
     executor: Executor,
 }
 
@@ -40,8 +42,10 @@ impl FileScanExec {
         executor: Executor,
     ) -> Self {
         let request = Request::new(table.columns(), columns, executor.context.clone());
-        let partitions =
-            table.partitions(&executor.context.settings(), executor.resources.threads, None).into();
+        let threads = executor.resources.threads;
+        let partitions: Arc<[FilePartition]> =
+            table.partitions(&executor.context.settings(), threads, None).into();
+        let rows = partitions.iter().flatten().map(|split| split.rows()).max().unwrap_or(0);
         let keys = table.bucket_columns().map(|keys| (keys.to_vec(), HashFunction::Bucket));
         let layout = Layout { keys, order: Vec::new() }.selected(columns);
         Self {
@@ -51,6 +55,7 @@ impl FileScanExec {
             request,
             layout,
             key_filters: KeyFilters::default(),
+            readers: Readers::new(threads, columns.len(), rows),
             executor,
         }
     }
@@ -117,14 +122,15 @@ impl Operator for FileScanExec {
         query.map_or(Ok(()), |query| write!(f, ", query={query}"))
     }
 
-    fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (splits, mut numbers) =
             (self.partitions.get(run.partition).cloned().unwrap_or_default(), 0..);
         let skipped = MetricBuilder::new(run.metrics).counter("row_groups_skipped", run.partition);
         let (request, mut open): (_, Option<Batches>) = (self.request.clone(), None);
         let Executor { resources, uses_storage_cache, .. } = self.executor.clone();
         let key_sets = self.key_filters.sets(|column| column);
-        Ok(source_stream(&run, move || {
+        let workspace = run.workspace(context)?;
+        let rows = source_stream(workspace.clone(), move || {
             if let Some(batch) = open.as_mut().and_then(Iterator::next) {
                 return Ok(Produced::Batches(Vec::from_iter(
                     Some(filter_batch(batch?, &key_sets)?).filter(|own| own.num_rows() > 0),
@@ -141,6 +147,7 @@ impl Operator for FileScanExec {
                 false => split.read(&request, note)?,
             });
             Ok(Produced::Batches(Vec::new()))
-        }))
+        });
+        Ok(run.give(self.readers.admit(&workspace, rows)))
     }
 }

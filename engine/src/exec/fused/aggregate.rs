@@ -17,7 +17,8 @@ use super::formula::FormulaId;
 use super::map_side::{MapSide, Recipe};
 use super::scan::FusedScanExec;
 use super::source::Share;
-use crate::exec::operator::{Operator, Produced, Run, source_stream};
+use crate::exec::operator::{Operator, Run};
+use crate::exec::source::{Produced, source_stream};
 use crate::exec::{Layout, Plan};
 
 #[derive(Clone)]
@@ -88,15 +89,17 @@ impl Operator for FusedAggregateExec {
             Some(_) => (Share::Partition(run.partition), self.scan.source.rows() / self.partitions),
             None => (Share::Next(self.next_chunk.clone()), self.scan.source.rows()),
         };
-        let mut map_side = MapSide::new(self.recipe.clone(), rows, &run, &context)?;
+        let workspace = run.workspace(context)?;
+        let mut map_side = MapSide::new(self.recipe.clone(), rows, &run, &workspace)?;
         let (formulas, metrics) = (&map_side.evaluator.formulas, (run.metrics, run.partition));
         let mut cursor = self.scan.cursor(share, formulas, self.conjuncts.clone(), metrics);
-        Ok(source_stream(&run, move || {
+        let states = source_stream(workspace.clone(), move || {
             let Some((chunk, selected)) = cursor.next(&mut map_side.evaluator)? else {
                 let last = map_side.flush()?;
                 return Ok(if last.is_empty() { Produced::End } else { Produced::Batches(last) });
             };
             map_side.add(chunk, selected).map(Produced::Batches)
-        }))
+        });
+        Ok(run.give(self.scan.source.admit(&workspace, states)))
     }
 }

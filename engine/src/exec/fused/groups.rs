@@ -77,10 +77,12 @@ fn slot_count(bounds: &[(i64, i64)]) -> usize {
 }
 
 impl Groups {
-    /// `table_rows` keeps a small table from paying for a large array.
-    pub fn new(width: usize, table_rows: usize) -> Self {
+    /// `table_rows` keeps a small table from paying for a large array, and none is larger than
+    /// `array_bytes`.
+    pub fn new(width: usize, table_rows: usize, array_bytes: usize) -> Self {
         let sparse = table_rows.saturating_mul(4).clamp(1024, MAX_SPARSE_SLOTS);
-        let max_slots = (table_rows / 4).clamp(sparse, MAX_SLOTS);
+        let max_slots =
+            (table_rows / 4).clamp(sparse, MAX_SLOTS).min(array_bytes / size_of::<u32>());
         Self {
             keys: Vec::new(),
             width,
@@ -113,7 +115,7 @@ impl Groups {
             Index::Packed(_, table) => table.bytes(),
             Index::Hash(table) => table.bytes(),
         };
-        index + self.keys.capacity() * size_of::<i64>()
+        index + size_of_val(&self.keys[..])
     }
 
     /// Gives each key's column, and forgets all groups.

@@ -6,8 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::MemoryReservation;
 
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlan;
@@ -27,6 +26,7 @@ use super::specialize::Specializer;
 use super::{VECTOR_ROWS, kernels};
 use crate::encoding::integers::{self, Source};
 use crate::encoding::{Chunk, Rows};
+use crate::exec::workspace::Workspace;
 
 use crate::exec::operator::Run;
 use crate::exec::{ROWS_BEFORE_MAP_SIDE, in_batches};
@@ -118,22 +118,27 @@ pub struct MapSide {
     has_rows: bool,
     input_rows: Count,
     memory: MemoryReservation,
+    /// The most that it holds.
+    share: usize,
 }
 
 impl MapSide {
     /// `rows` is about how many will come.
-    pub fn new(recipe: Arc<Recipe>, rows: usize, run: &Run, context: &TaskContext) -> Result<Self> {
+    pub fn new(recipe: Arc<Recipe>, rows: usize, run: &Run, workspace: &Workspace) -> Result<Self> {
         let nullable =
             recipe.keys.iter().filter(|key| matches!(key, Key::Integer { is_nullable: true, .. }));
         let width = recipe.keys.len() + nullable.count();
+        // The rest of a query's memory is for the step that merges the groups.
+        let share = 4 * workspace.allowance.working_bytes();
         let mut own = Self {
+            share,
             evaluator: Evaluator::new(recipe.formulas.clone()),
-            groups: (width > 0).then(|| Groups::new(width, rows)),
+            groups: (width > 0).then(|| Groups::new(width, rows, share / 2)),
             accumulators: Accumulators::new(recipe.aggregates.clone(), width > 0)?,
             has_rows: false,
             input_rows: MetricBuilder::new(run.metrics)
                 .counter(ROWS_BEFORE_MAP_SIDE, run.partition),
-            memory: MemoryConsumer::new("map-side aggregation").register(context.memory_pool()),
+            memory: workspace.allowance.spillable_reservation("map-side aggregation"),
             recipe,
         };
         own.start_dictionaries()?;
@@ -165,6 +170,7 @@ impl MapSide {
 
         // Handing groups on early is always right, so running short of memory is no error here.
         let must_flush = self.groups.as_ref().is_some_and(Groups::is_full)
+            || bytes > self.share
             || self.memory.try_resize(bytes).is_err();
         if must_flush { self.flush() } else { Ok(Vec::new()) }
     }

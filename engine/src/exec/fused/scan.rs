@@ -23,7 +23,8 @@ use crate::encoding::{Chunk, EncodedTable, Rows};
 use crate::error::FromDataFusion;
 use crate::exec::file_scan::FileScanExec;
 use crate::exec::key_filter::KeyFilters;
-use crate::exec::operator::{Operator, Produced, Run, source_stream};
+use crate::exec::operator::{Operator, Run};
+use crate::exec::source::{Produced, source_stream};
 use crate::exec::{BATCH_ROWS, Layout, Plan};
 
 /// Inlining one expression into another may repeat it, so the result's size is bounded.
@@ -284,7 +285,7 @@ fn decode(
 impl Operator for FusedScanExec {
     const NAME: &str = "CachedScanExec";
 
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         if let Source::Files(_) = self.source { FileScanExec::NAME } else { Self::NAME }
     }
 
@@ -317,12 +318,18 @@ impl Operator for FusedScanExec {
         write!(f, ", columns=[{}]", self.outputs.iter().map(|(expr, _)| expr).join(", "))
     }
 
-    fn execute(&self, run: Run, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let workspace = run.workspace(context)?;
         let share = match self.shares_work.load(Ordering::Relaxed) {
+            // More would only share the same threads, and what is above each holds memory.
+            true if run.partition >= workspace.threads() => {
+                return Ok(run.output(futures::stream::empty()));
+            }
             true => Share::Next(self.next_part.clone()),
             false => Share::Partition(run.partition),
         };
         let mut read = self.reader(share, run.schema.clone(), (run.metrics, run.partition))?;
-        Ok(source_stream(&run, move || Ok(read()?.map_or(Produced::End, Produced::Batches))))
+        let step = move || Ok(read()?.map_or(Produced::End, Produced::Batches));
+        Ok(run.give(self.source.admit(&workspace, source_stream(workspace.clone(), step))))
     }
 }

@@ -19,6 +19,7 @@ use super::top::Top;
 use crate::encoding::{Chunk, EncodedTable, Partition, Rows, Spread};
 use crate::exec::file_scan::{FileChunks, FileScanExec};
 use crate::exec::operator::Operator;
+use crate::exec::workspace::{Flow, Workspace};
 
 #[derive(Clone)]
 pub enum Source {
@@ -45,6 +46,14 @@ impl Source {
         match self {
             Self::Held(table) => table.runs.len().max(1),
             Self::Files(files) => files.partitions(&[]),
+        }
+    }
+
+    /// Holds back `rows` until there is room to read them.
+    pub fn admit(&self, workspace: &Workspace, rows: Flow) -> Flow {
+        match self {
+            Self::Held(_) => rows,
+            Self::Files(files) => files.readers.admit(workspace, rows),
         }
     }
 

@@ -9,7 +9,6 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::metrics::MetricBuilder;
 use firesteel_catalog::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -65,8 +64,9 @@ impl Operator for MapSideAggregateExec {
     }
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let mut map_side = MapSide::new(self.recipe.clone(), self.rows, &run, &context)?;
-        let time = MetricBuilder::new(run.metrics).elapsed_compute(run.partition);
+        let workspace = run.workspace(context.clone())?;
+        let mut map_side = MapSide::new(self.recipe.clone(), self.rows, &run, &workspace)?;
+        let time = workspace.time;
         let input = run.inputs[0].execute(run.partition, context).sql()?;
         let step = move |batch: DataFusionResult<Option<RecordBatch>>| {
             let _timer = time.timer();

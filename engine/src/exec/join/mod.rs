@@ -7,35 +7,45 @@
 //! |---|---|
 //! | `table` | The build side |
 //! | `probe` | One partition of the other side |
+//! | `spilled` | A join whose build side does not fit in memory |
+//! | `plain` | DataFusion's joins, which fall back on that too |
 
+mod plain;
 mod probe;
+mod spilled;
 mod table;
 
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{JoinSide, JoinType};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::joins::utils::JoinFilter;
-use datafusion::physical_plan::metrics::MetricBuilder;
+
 use firesteel_catalog::Result;
-use futures::{FutureExt, TryFutureExt};
+
 use itertools::Itertools;
 
+pub use plain::PlainJoinExec;
+use probe::Prober;
+use spilled::Spilled;
 use table::Table;
 
 use super::key_filter::KeyFilter;
 use super::operator::{Operator, Run};
 use super::shared::Once;
-use super::{Layout, Plan};
-use crate::error::IntoDataFusion;
+use super::spill::Gathered;
+use super::workspace::{Workspace, generate};
+use super::{Layout, Plan, in_batches};
+use crate::encoding::logical_size;
 
 /// The left input is the build side.
 pub struct Join {
     pub kind: JoinType,
+    pub build_schema: SchemaRef,
     pub keys: Vec<(PhysicalExprRef, PhysicalExprRef)>,
     pub nulls_are_equal: bool,
     pub residual: Option<JoinFilter>,
@@ -44,6 +54,8 @@ pub struct Join {
     pub filters: Vec<(usize, KeyFilter)>,
     /// The planner's estimate of its rows.
     pub estimate: f64,
+    /// The BROADCAST hint that chose its build side, if one did.
+    pub hint: Option<String>,
 }
 
 impl Join {
@@ -61,10 +73,42 @@ impl Join {
     }
 }
 
+enum Build {
+    Held(Arc<Table>),
+    Spilled(Spilled),
+}
+
+impl Build {
+    /// With `keeps_partitions`, each probe row comes out in the partition that it came in.
+    async fn new(
+        join: Arc<Join>,
+        [build, probe]: [Plan; 2],
+        keeps_partitions: bool,
+        workspace: Workspace,
+    ) -> Result<Self> {
+        let (schema, probes) = (build.schema(), probe.output_partitioning().partition_count());
+        let rows = match workspace.gather(workspace.start_all(build)?, logical_size).await? {
+            Gathered::TooLarge(rows) => rows,
+            Gathered::Held(batches, memory) => {
+                let whole = table::concatenated(&schema, batches, &workspace)?;
+                if let Some(table) = Table::whole(&join, &whole, probes, &memory, &workspace)? {
+                    return Ok(Self::Held(table.into()));
+                }
+                let rows = in_batches(whole).inspect(move |_| _ = &memory);
+                vec![workspace.replay(rows)]
+            }
+        };
+        // An earlier round of a recursive query may have left its keys.
+        join.filters.iter().for_each(|(_, filter)| filter.set(None));
+        let probe = workspace.start_all(probe)?;
+        Spilled::new(join, rows, probe, keeps_partitions, &workspace).await.map(Self::Spilled)
+    }
+}
+
 #[derive(Clone)]
 pub struct SharedJoinExec {
     join: Arc<Join>,
-    build: Arc<Once<Table>>,
+    build: Arc<Once<Build>>,
 }
 
 impl SharedJoinExec {
@@ -114,21 +158,22 @@ impl Operator for SharedJoinExec {
     }
 
     fn execute(&self, run: Run, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let time = MetricBuilder::new(run.metrics).elapsed_compute(run.partition);
-        let table = Table::build(
-            self.join.clone(),
-            run.inputs[0].clone(),
-            self.partitions(run.inputs),
-            context.clone(),
-            time.clone(),
-        );
-        let table = self.build.get(table.map(IntoDataFusion::into_datafusion));
-        let (input, partition, schema) = (run.inputs[1].clone(), run.partition, run.schema.clone());
-        let probe = move |table: Arc<Table>| {
+        let (workspace, input) = (run.workspace(context)?, run.inputs[1].clone());
+        let (inputs, keeps_partitions) =
+            ([run.inputs[0].clone(), input.clone()], self.layout(run.inputs).keys.is_some());
+        let build = Build::new(self.join.clone(), inputs, keeps_partitions, workspace.clone());
+        let (build, partition, schema) = (self.build.get(build), run.partition, run.schema.clone());
+        Ok(run.give(generate(move |mut out| async move {
+            let table = match build.await?.as_ref() {
+                Build::Held(table) => table.clone(),
+                Build::Spilled(spilled) => {
+                    return spilled.run(partition, &schema, &workspace, &mut out).await;
+                }
+            };
             let is_futile = table.is_empty() && !Join::keeps_unmatched_probe_rows(table.join.kind);
-            let batches = (!is_futile).then(|| input.execute(partition, context)).transpose();
-            std::future::ready(batches.map(|batches| probe::stream(table, batches, schema, time)))
-        };
-        Ok(run.output(table.and_then(probe).try_flatten_stream()))
+            let rows = (!is_futile).then(|| workspace.start(&input, partition)).transpose()?;
+            drop(input);
+            Prober::new(table, rows, schema, &workspace).run(&mut out).await.map(drop)
+        })))
     }
 }

@@ -1,43 +1,44 @@
 //! Joins one partition of the probe side to the table.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
 };
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{JoinSide, JoinType};
-use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::metrics::Time;
 use firesteel_catalog::Result;
-use futures::{Stream, TryStreamExt};
+use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::table::{Groups, Table};
-use crate::error::{DataFusionResult, FromDataFusion, IntoDataFusion};
+use crate::error::FromDataFusion;
 use crate::exec::BATCH_ROWS;
+use crate::exec::workspace::{Emitter, Flow, Workspace};
+use crate::resources::Pacer;
 
-/// With no `input`, only the build side's own rows can come out.
-pub fn stream(
+pub struct Prober {
     table: Arc<Table>,
-    input: Option<SendableRecordBatchStream>,
+    input: Option<Flow>,
     schema: SchemaRef,
     time: Time,
-) -> impl Stream<Item = DataFusionResult<RecordBatch>> {
-    let prober = Prober { table, input, schema, time, state: State::Reading };
-    futures::stream::try_unfold(prober, async |mut prober| {
-        Ok(prober.next().await.into_datafusion()?.map(|batch| (batch, prober)))
-    })
+    pacer: Pacer,
+    state: State,
+    pub passes: Passes,
 }
 
-struct Prober {
-    table: Arc<Table>,
-    input: Option<SendableRecordBatchStream>,
-    schema: SchemaRef,
-    time: Time,
-    state: State,
+/// For probe rows that meet the build side a piece at a time, in the same batches each time.
+#[derive(Default)]
+pub struct Passes {
+    /// For each batch, the rows that have met a match in earlier pieces.
+    pub earlier: VecDeque<BooleanBuffer>,
+    /// The same for the next piece, if there is one.
+    pub later: Option<VecDeque<BooleanBuffer>>,
 }
 
 enum State {
@@ -136,14 +137,24 @@ impl Matches {
 }
 
 impl Prober {
-    async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        let mut fruitless = 0;
+    /// With no `input`, only the build side's own rows can come out.
+    pub fn new(
+        table: Arc<Table>,
+        input: Option<Flow>,
+        schema: SchemaRef,
+        workspace: &Workspace,
+    ) -> Self {
+        let (time, pacer) = (workspace.time.clone(), workspace.pacer());
+        Self { table, input, schema, time, pacer, state: State::Reading, passes: Passes::default() }
+    }
+
+    pub async fn run(mut self, out: &mut Emitter) -> Result<Passes> {
         loop {
             let time = self.time.clone();
             let output = match std::mem::replace(&mut self.state, State::Reading) {
                 State::Reading => {
                     let batch = if let Some(input) = &mut self.input {
-                        input.try_next().await.sql()?
+                        input.try_next().await?
                     } else {
                         None
                     };
@@ -162,19 +173,14 @@ impl Prober {
                     let _timer = time.timer();
                     Some(self.build_rows(first)?)
                 }
-                State::Done => {
-                    self.state = State::Done;
-                    return Ok(None);
-                }
+                State::Done => return Ok(self.passes),
             };
             // A batch with very many pairs must not keep its thread, or outlast a cancellation.
-            fruitless += usize::from(matches!(self.state, State::Pairing(_)));
-            tokio::task::coop::consume_budget().await;
-            if fruitless % 64 == 63 {
-                tokio::task::yield_now().await;
+            if !matches!(self.state, State::Reading) {
+                self.pacer.pace().await;
             }
             if let Some(batch) = output.filter(|batch| batch.num_rows() > 0) {
-                return Ok(Some(batch));
+                out.emit(batch).await;
             }
         }
     }
@@ -189,12 +195,15 @@ impl Prober {
         }
     }
 
-    fn start(&self, batch: RecordBatch) -> Result<State> {
+    fn start(&mut self, batch: RecordBatch) -> Result<State> {
         use JoinType::*;
         let (Table { join, groups, marks: build_marks, .. }, (mut rows, mut numbers)) =
             (self.table.as_ref(), self.table.find(&batch)?);
         let marks_probe_rows = matches!(join.kind, Right | Full | RightSemi | RightAnti);
         let mut marks = vec![false; if marks_probe_rows { batch.num_rows() } else { 0 }];
+        if let Some(earlier) = self.passes.earlier.pop_front() {
+            earlier.set_indices().for_each(|row| marks[row] = true);
+        }
         // Without a further condition, the key alone decides a semi or anti join.
         match (join.kind, &join.residual, groups) {
             (RightSemi | RightAnti, None, _) => {
@@ -223,6 +232,10 @@ impl Prober {
         let (mut build, mut probe) =
             matches.pairs(&table.groups, matches!(kind, RightSemi | RightAnti));
         if build.is_empty() {
+            if let Some(later) = &mut self.passes.later {
+                later.push_back(matches.marks.into());
+                return Ok(None);
+            }
             let wanted =
                 matches.marks.iter().positions(|&is_marked| is_marked == (kind == RightSemi));
             let rows = wanted.map(|row| row as u32).collect_vec();

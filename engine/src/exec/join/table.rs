@@ -4,27 +4,20 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch, new_empty_array};
+use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array};
 use arrow::compute::concat;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::physical_plan::execute_stream_partitioned;
-use datafusion::physical_plan::metrics::Time;
-use firesteel_catalog::{Result, bail};
-use futures::TryStreamExt;
-use futures::future::try_join_all;
+use arrow::datatypes::{FieldRef, SchemaRef};
+use datafusion::execution::memory_pool::MemoryReservation;
+use firesteel_catalog::{Error, Result};
 use itertools::Itertools;
 
-use super::{Join, SharedJoinExec};
+use super::Join;
 use crate::encoding::compact;
-use crate::error::{FromDataFusion, joined};
-use crate::exec::Plan;
 use crate::exec::expression::evaluate_all;
 use crate::exec::key_filter::KeySet;
 use crate::exec::keys::{Coding, Index, MISSING, as_integers, rows_by_number, same_keys};
-use crate::exec::operator::Operator;
-use crate::storage::output::logical_size;
+use crate::exec::workspace::Workspace;
+use crate::resources::blocking;
 
 /// The rows that have each key, by the key's number.
 pub enum Groups {
@@ -81,29 +74,7 @@ pub struct Table {
     pub marks: Vec<AtomicBool>,
     /// The partitions of the other side that have not ended.
     pub probing: AtomicUsize,
-    _memory: Vec<MemoryReservation>,
-}
-
-async fn collect(
-    input: &Plan,
-    context: &Arc<TaskContext>,
-) -> Result<(Vec<RecordBatch>, Vec<MemoryReservation>)> {
-    let streams = execute_stream_partitioned(input.clone(), context.clone()).sql()?;
-    let start = |mut stream: datafusion::execution::SendableRecordBatchStream| {
-        let memory = MemoryConsumer::new(SharedJoinExec::NAME).register(context.memory_pool());
-        let task = SpawnedTask::spawn(async move {
-            let mut batches = Vec::new();
-            while let Some(batch) = stream.try_next().await.sql()? {
-                memory.try_grow(logical_size(&batch)).sql()?;
-                batches.push(batch);
-            }
-            Ok((batches, memory))
-        });
-        async { joined(task.join().await) }
-    };
-    let tasks = streams.into_iter().map(start).collect_vec();
-    let (batches, memory): (Vec<Vec<_>>, _) = try_join_all(tasks).await?.into_iter().unzip();
-    Ok((batches.into_iter().flatten().collect(), memory))
+    _memory: Arc<MemoryReservation>,
 }
 
 /// Each batch of a join's output lists all of the build side's text buffers. Were those lists just
@@ -119,63 +90,102 @@ fn with_few_buffers(column: ArrayRef) -> Result<ArrayRef> {
     }
 }
 
-impl Table {
-    pub async fn build(
-        join: Arc<Join>,
-        input: Plan,
-        probes: usize,
-        context: Arc<TaskContext>,
-        time: Time,
-    ) -> Result<Self> {
-        let (batches, mut reservations) = collect(&input, &context).await?;
-        let _timer = time.timer();
-        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-        if rows >= MISSING as usize {
-            bail!(
-                PROGRAM_LIMIT_EXCEEDED,
-                "the smaller side of a join may have at most {MISSING} rows"
-            );
-        }
-        // A column at a time, so that only one is ever held twice.
-        let mut parts =
-            batches.into_iter().map(|batch| batch.into_parts().1.into_iter()).collect_vec();
-        let whole = |field: &arrow::datatypes::FieldRef| match &parts
-            .iter_mut()
-            .filter_map(Iterator::next)
-            .collect_vec()[..]
-        {
+/// Lets the thread's other tasks move elsewhere, if `work` on so many rows takes long.
+fn working_on<T>(rows: usize, workspace: &Workspace, work: impl FnOnce() -> T) -> T {
+    let _timer = workspace.time.timer();
+    if rows > 1 << 18 { blocking(work) } else { work() }
+}
+
+pub fn concatenated(
+    schema: &SchemaRef,
+    batches: Vec<RecordBatch>,
+    workspace: &Workspace,
+) -> Result<RecordBatch> {
+    let rows = batches.iter().map(RecordBatch::num_rows).sum();
+    // A column at a time, so that only one is ever held twice.
+    let mut parts = batches.into_iter().map(|batch| batch.into_parts().1.into_iter()).collect_vec();
+    let whole = |field: &FieldRef| {
+        workspace.allowance.client.interrupt.check()?;
+        match &parts.iter_mut().filter_map(Iterator::next).collect_vec()[..] {
             [] => Ok(new_empty_array(field.data_type())),
             own => with_few_buffers(concat(&own.iter().map(AsRef::as_ref).collect_vec())?),
-        };
-        let columns: Vec<ArrayRef> = input.schema().fields().iter().map(whole).try_collect()?;
-        let options = arrow::array::RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(input.schema(), columns.clone(), &options)?;
-        let keys = evaluate_all(join.keys.iter().map(|pair| &pair.0), &batch)?;
-        let memory = MemoryConsumer::new(SharedJoinExec::NAME).register(context.memory_pool());
-        let (coding, index, groups) = group(&keys, join.nulls_are_equal, &memory)?;
-        for (position, filter) in &join.filters {
-            let key = &keys[*position];
-            let set = KeySet::new(&as_integers(
-                &key.slice(0, if key.null_count() < rows { rows } else { 0 }),
-            )?);
-            memory.try_grow(set.bytes()).sql()?;
-            filter.set((!join.nulls_are_equal || key.null_count() == 0).then_some(set));
         }
-        reservations.push(memory);
-        Ok(Self {
+    };
+    let columns = working_on(rows, workspace, || schema.fields().iter().map(whole).try_collect())?;
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+impl Table {
+    /// The most that a row's index can take, while it is being made.
+    pub const MAX_BYTES_PER_ROW: usize = 72;
+
+    /// For all of the build side, which then tells the scans its keys. `memory` has the rows.
+    /// Gives nothing if there is no room for their index too.
+    pub fn whole(
+        join: &Arc<Join>,
+        rows: &RecordBatch,
+        probes: usize,
+        memory: &Arc<MemoryReservation>,
+        workspace: &Workspace,
+    ) -> Result<Option<Self>> {
+        working_on(rows.num_rows(), workspace, || {
+            let keys = evaluate_all(join.keys.iter().map(|pair| &pair.0), rows)?;
+            let has_room =
+                |bytes| rows.num_rows() < MISSING as usize && memory.try_grow(bytes).is_ok();
+            let Some(grouping) = group(&keys, join.nulls_are_equal, has_room)? else {
+                return Ok(None);
+            };
+            for (position, filter) in &join.filters {
+                workspace.allowance.client.interrupt.check()?;
+                let key = &keys[*position];
+                let length = if key.null_count() < key.len() { key.len() } else { 0 };
+                let set = KeySet::new(&as_integers(&key.slice(0, length))?);
+                let is_usable = !join.nulls_are_equal || key.null_count() == 0;
+                filter.set((is_usable && has_room(set.bytes())).then_some(set));
+            }
+            Ok(Some(Self::new(join, rows, keys, grouping, probes, memory.clone())))
+        })
+    }
+
+    /// For some of a spilled build side, with one partition to probe it. `memory` covers all.
+    pub fn part(
+        join: &Arc<Join>,
+        rows: &RecordBatch,
+        memory: MemoryReservation,
+        workspace: &Workspace,
+    ) -> Result<Self> {
+        working_on(rows.num_rows(), workspace, || {
+            let keys = evaluate_all(join.keys.iter().map(|pair| &pair.0), rows)?;
+            let grouping = group(&keys, join.nulls_are_equal, |_| true)?;
+            let grouping = grouping.ok_or_else(|| Error::internal("a join's part has no room"))?;
+            Ok(Self::new(join, rows, keys, grouping, 1, memory.into()))
+        })
+    }
+
+    fn new(
+        join: &Arc<Join>,
+        batch: &RecordBatch,
+        keys: Vec<ArrayRef>,
+        (coding, index, groups): (Coding, Index, Groups),
+        probes: usize,
+        _memory: Arc<MemoryReservation>,
+    ) -> Self {
+        let rows = batch.num_rows();
+        Self {
             marks: (0..if join.marks_build_rows() { rows } else { 0 })
                 .map(|_| false.into())
                 .collect(),
             keys: if let Coding::Hashed(_) = coding { keys } else { Vec::new() },
             probing: probes.into(),
-            _memory: reservations,
-            join,
-            columns,
+            join: join.clone(),
+            columns: batch.columns().to_vec(),
+            _memory,
             rows,
             groups,
             coding,
             index,
-        })
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -221,8 +231,8 @@ fn drop_missing(rows: &mut Vec<u32>, numbers: &mut Vec<u32>) {
 fn group(
     keys: &[ArrayRef],
     nulls_are_equal: bool,
-    memory: &MemoryReservation,
-) -> Result<(Coding, Index, Groups)> {
+    has_room: impl Fn(usize) -> bool,
+) -> Result<Option<(Coding, Index, Groups)>> {
     /// Two different keys with one hash are so rare that a second seed will do.
     const SEEDS: usize = 8;
     for _ in 0..SEEDS {
@@ -231,7 +241,9 @@ fn group(
         let present =
             nulls.as_ref().map(|nulls| nulls.valid_indices().map(|row| codes[row]).collect_vec());
         let present = present.as_deref().unwrap_or(&codes);
-        memory.try_resize(Index::bytes_for(present) + 3 * size_of::<u32>() * codes.len()).sql()?;
+        if !has_room(Index::bytes_for(present) + 3 * size_of::<u32>() * codes.len()) {
+            return Ok(None);
+        }
         let (index, mut numbers, count) = Index::new(present);
         if let Some(nulls) = nulls {
             let mut own = numbers.into_iter();
@@ -247,7 +259,7 @@ fn group(
                 continue;
             }
         }
-        return Ok((coding, index, groups));
+        return Ok(Some((coding, index, groups)));
     }
-    Err(firesteel_catalog::Error::internal("different keys of a join keep having one hash"))
+    Err(Error::internal("different keys of a join keep having one hash"))
 }

@@ -1,11 +1,13 @@
 //! A row's keys as one integer.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
+use arrow::array::make_comparator;
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::kernels::cmp::not_distinct;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::utils::normalize_float_zero;
 use firesteel_catalog::{Error, Result};
 use itertools::Itertools;
 
@@ -133,9 +135,13 @@ pub fn same_keys(
     left.iter().zip(right).try_fold(
         BooleanBuffer::new_set(left_rows.len()),
         |all, (left, right)| {
-            let same: BooleanArray =
-                not_distinct(&take(left, &left_rows, None)?, &take(right, &right_rows, None)?)?;
-            Ok(&all & same.values())
+            let left = normalize_float_zero(&take(left, &left_rows, None)?);
+            let right = normalize_float_zero(&take(right, &right_rows, None)?);
+            if !left.data_type().is_nested() {
+                return Ok(&all & not_distinct(&left, &right)?.values());
+            }
+            let compare = make_comparator(&left, &right, Default::default())?;
+            Ok(&all & &BooleanBuffer::collect_bool(all.len(), |row| compare(row, row).is_eq()))
         },
     )
 }

@@ -89,16 +89,18 @@ impl Planner<'_> {
         let (rows, kept) = estimate(join, &left, &right);
         let is_tuned = self.settings.fast_paths && can_share(join);
         let mut sides = Sides::new(join, left.plan.clone(), right.plan.clone(), columns.clone())?;
-        let Strategy { method, builds_right } = self.strategy(&sides, [&left, &right], is_tuned);
-        if method == Method::SharedHash && is_tuned {
-            return self.shared_pair(join, [left, right], builds_right, wanted());
+        let strategy = self.strategy(&sides, [&left, &right], is_tuned);
+        if strategy.method == Method::SharedHash && is_tuned {
+            return self.shared_pair(join, [left, right], strategy, wanted());
         }
+        let Strategy { method, builds_right, hint } = strategy;
         if method == Method::NestedLoop && !join.on.is_empty() {
             sides = Sides::new(&without_keys(join), sides.left, sides.right, sides.columns)?;
         }
         if builds_right {
             sides = sides.swapped();
         }
+        sides.hint = hint;
         let partitions = self.settings.shuffle_partitions;
         let plan = match method {
             Method::SharedHash => sides.shared_hash_join(),

@@ -39,6 +39,7 @@ use super::observe::Observer;
 use super::operator::Operator;
 use super::round::RoundExec;
 use super::shared::SharedExec;
+use super::stock::PacedExec;
 use super::{Executor, KeptPlan, Plan};
 use crate::encoding::Spread;
 use crate::error::FromDataFusion;
@@ -54,8 +55,6 @@ const DEFAULT_SELECTIVITY: f64 = 0.25;
 const MIN_TUNED_ROWS: f64 = 2000.0;
 /// The rows assumed for each list that is expanded.
 const DEFAULT_LIST_LENGTH: f64 = 10.0;
-/// The size assumed for a value of text, or of another type whose width varies.
-const DEFAULT_VALUE_BYTES: usize = 48;
 
 #[derive(Clone)]
 struct Planned {
@@ -79,9 +78,7 @@ impl Planned {
 
     /// An estimate of the size of its rows in memory.
     fn bytes(&self) -> f64 {
-        let schema = self.plan.schema();
-        let widths = schema.fields().iter().map(|field| field.data_type().primitive_width());
-        self.rows * widths.map(|width| width.unwrap_or(DEFAULT_VALUE_BYTES)).sum::<usize>() as f64
+        self.rows * super::assumed_width(&self.plan.schema()) as f64
     }
 
     fn partitions(&self) -> usize {
@@ -165,6 +162,7 @@ impl<'a> Planner<'a> {
     }
 
     fn node(&mut self, node: &LogicalPlan) -> Result<Planned> {
+        self.executor.context.interrupt.check()?;
         match node {
             LogicalPlan::TableScan(_) => self.filtered(node, None),
             LogicalPlan::Filter(filter) => self.filter(filter),
@@ -335,6 +333,10 @@ impl<'a> Planner<'a> {
             unnest.options.clone(),
         )
         .sql()?;
-        Ok(Planned { plan: Arc::new(plan), rows: input.rows * DEFAULT_LIST_LENGTH, ..input })
+        Ok(Planned {
+            plan: PacedExec::uncounted(Arc::new(plan))?,
+            rows: input.rows * DEFAULT_LIST_LENGTH,
+            ..input
+        })
     }
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, FetchType, Limit, SkipType, Sort, Window};
-use datafusion::physical_expr::window::WindowExpr;
+
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
-use datafusion::physical_plan::sorts::sort::SortExec;
+
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
-use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
+use datafusion::physical_plan::windows::create_window_expr;
 use firesteel_catalog::{Error, Result};
 
 use super::{MIN_TUNED_ROWS, Planned, Planner, exchange};
@@ -20,13 +20,16 @@ use crate::exec::Plan;
 use crate::exec::bucketed::{BucketedExec, WindowFunction, WindowTopExec, Windows};
 use crate::exec::expression::{compile, compile_all, compile_order};
 use crate::exec::operator::Operator;
+use crate::exec::sort::SpillingSortExec;
+use crate::exec::stock::PacedExec;
+use crate::exec::window::{StreamedWindowExec, WholeWindowExec, WindowCall};
 
 /// DataFusion's top-N sets aside room for all N rows, so a larger N is a full sort.
 const MAX_TOP_ROWS: usize = 1 << 20;
 
 fn plain_windows(
     mut plan: Plan,
-    functions: Vec<Arc<dyn WindowExpr>>,
+    calls: &[WindowCall],
     keys: &[PhysicalExprRef],
     order: &[PhysicalSortExpr],
 ) -> Result<Plan> {
@@ -34,12 +37,10 @@ fn plain_windows(
     if let Some(order) = LexOrdering::new(keys.chain(order.iter().cloned())) {
         plan = sort_partitions(plan, &order, None)?;
     }
-    Ok(match functions.iter().all(|function| function.uses_bounded_memory()) {
-        true => Arc::new(
-            BoundedWindowAggExec::try_new(functions, plan, InputOrderMode::Sorted, true).sql()?,
-        ),
-        false => Arc::new(WindowAggExec::try_new(functions, plan, true).sql()?),
-    })
+    match calls.iter().all(|call| call.function.uses_bounded_memory()) {
+        true => StreamedWindowExec::plan(plan, calls),
+        false => WholeWindowExec::plan(plan, calls),
+    }
 }
 
 /// Sorts each partition, unless it is in that order already.
@@ -47,9 +48,7 @@ pub fn sort_partitions(input: Plan, order: &LexOrdering, fetch: Option<usize>) -
     if input.equivalence_properties().ordering_satisfy(order.clone()).sql()? {
         return Ok(input);
     }
-    Ok(Arc::new(
-        SortExec::new(order.clone(), input).with_preserve_partitioning(true).with_fetch(fetch),
-    ))
+    SpillingSortExec::plan(input, order.clone(), fetch)
 }
 
 impl Planner<'_> {
@@ -69,7 +68,7 @@ impl Planner<'_> {
                 sort.fetch.filter(|fetch| (1..=MAX_TOP_ROWS).contains(fetch)),
             )?;
             if input.partitions() > 1 {
-                plan = Arc::new(SortPreservingMergeExec::new(order, plan));
+                plan = PacedExec::uncounted(Arc::new(SortPreservingMergeExec::new(order, plan)))?;
             }
         }
         if sort.fetch.is_some() {
@@ -116,6 +115,8 @@ impl Planner<'_> {
             .iter()
             .zip(window.schema.fields().iter().skip(logical.fields().len()))
         {
+            let columns = call.column_refs().into_iter().map(|own| logical.index_of_column(own));
+            let columns = columns.collect::<Result<_, _>>().sql()?;
             let Expr::WindowFunction(call) = call.clone().unalias_nested().data else {
                 return Err(Error::internal("expected a window function"));
             };
@@ -137,14 +138,19 @@ impl Planner<'_> {
                 schema,
                 false,
                 false,
-                filter,
+                filter.clone(),
             )
             .sql()?;
             tuned.push(
                 WindowFunction::of(call.fun.name(), arguments, function.as_ref())
                     .filter(|_| !is_filtered),
             );
-            functions.push(function);
+            functions.push(WindowCall {
+                name: call.fun.name().to_owned(),
+                function,
+                filter,
+                columns,
+            });
         }
         let limit = self.rank_limits.remove(&std::ptr::from_ref(window).addr());
         if let Some(limit) = limit.filter(|_| input.rows >= MIN_TUNED_ROWS && !order.is_empty()) {
@@ -153,7 +159,7 @@ impl Planner<'_> {
         }
         let partitions = self.settings.shuffle_partitions;
         let together = exchange::bring_together(input.plan.clone(), keys.clone(), partitions)?;
-        let plain = plain_windows(together, functions.clone(), &keys, &order)?;
+        let plain = plain_windows(together, &functions, &keys, &order)?;
         let is_tuned = self.settings.fast_paths
             && input.rows >= MIN_TUNED_ROWS
             && !keys.is_empty()
@@ -168,7 +174,7 @@ impl Planner<'_> {
             functions: tuned,
             schema: plain.schema(),
         };
-        let over = move |input| plain_windows(input, functions.clone(), &keys, &order);
+        let over = move |input| plain_windows(input, &functions, &keys, &order);
         let plan = BucketedExec::new(work, partitions, over).over(vec![input.plan.clone()])?;
         Ok(input.with(plan))
     }

@@ -79,6 +79,7 @@ impl Grammar<'_, '_> {
         let (command, longest_chain) = (self.command()?, self.longest_chain);
         let sql: Arc<str> = self.sql.into();
         Ok(Statement(Arc::new(Parsed {
+            memory: Default::default(),
             is_one_of_several: false,
             command,
             shown: Arc::clone(&sql),

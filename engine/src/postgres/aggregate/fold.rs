@@ -19,6 +19,7 @@ use firesteel_catalog::{Result, Type};
 
 use super::distinct::DistinctAccumulator;
 use crate::error::{DataFusionResult, IntoDataFusion};
+use crate::postgres::current::check_interrupt;
 use crate::postgres::value::{Input, Output, Reader, collect};
 
 type Step<T> = fn(T, T) -> Result<T>;
@@ -184,6 +185,8 @@ impl<F: Fold> Accumulator for Total<F> {
     }
 
     fn evaluate(&mut self) -> DataFusionResult<ScalarValue> {
+        // A window calls this for each row, however long its frame is.
+        check_interrupt().into_datafusion()?;
         let mut total = self.total;
         for &value in self.frame.iter().flatten().take_while(|_| F::REMOVE.is_none()) {
             F::add(&mut total, value).into_datafusion()?;

@@ -18,8 +18,10 @@ use parking_lot::Mutex;
 use super::Function;
 use crate::error::{DataFusionResult, IntoDataFusion};
 use crate::postgres::context::Context;
+use crate::postgres::current::{self, working_for};
 use crate::postgres::datetime::Zone;
 use crate::postgres::value::{Input, Reader};
+use crate::resources::Steps;
 
 type Memo = Mutex<Option<(Vec<String>, Arc<dyn Any + Send + Sync>)>>;
 
@@ -117,6 +119,7 @@ pub struct ScalarCall {
     context: Arc<Context>,
     signature: Signature,
     memo: Memo,
+    steps: Steps,
 }
 
 impl ScalarCall {
@@ -147,6 +150,7 @@ impl ScalarCall {
             context,
             signature,
             memo: Memo::default(),
+            steps: Steps::default(),
         }
     }
 
@@ -163,7 +167,14 @@ impl ScalarCall {
             return Ok(new_empty_array(&self.result_arrow));
         }
         let (types, result, context, memo) = (&self.types, self.result, &self.context, &self.memo);
-        (self.function.kernel)(&Call { arguments, rows, types, result, context, memo })
+        let call = Call { arguments, rows, types, result, context, memo };
+        let run =
+            || working_for(context, || (self.function.kernel)(&call).and_then(current::counted));
+        if rows == 1 {
+            return run();
+        }
+        context.interrupt.check()?;
+        self.steps.take(run)
     }
 
     fn identity(&self) -> (*const Function, &[Type], Type) {

@@ -4,9 +4,10 @@ use firesteel_catalog::{Error, Result, Type, bail, error};
 
 use super::{Registry, scalar};
 use crate::postgres::cast::out_of_range;
+use crate::postgres::current;
 use crate::postgres::float::{overflow, underflow};
 use crate::postgres::numeric::division_by_zero;
-use crate::postgres::value::{List, MAX_ARRAY_LENGTH, Typed};
+use crate::postgres::value::{ELEMENT_BYTES, List, MAX_ARRAY_LENGTH, Typed};
 
 pub fn register(r: &mut Registry) {
     register_integers(r);
@@ -80,7 +81,7 @@ pub fn check_series_length(length: u128) -> Result<()> {
             "this series may not have more than {MAX_ARRAY_LENGTH} values"
         );
     }
-    Ok(())
+    current::expect(length as usize * ELEMENT_BYTES)
 }
 
 fn series(from: i64, to: i64, step: i64) -> Result<impl Iterator<Item = i64>> {

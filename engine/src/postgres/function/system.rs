@@ -14,6 +14,7 @@ use crate::postgres::context::Context;
 use crate::postgres::names::{Resolver, oid_of};
 use crate::postgres::settings::{SERVER_VERSION, Scope};
 use crate::postgres::value::{List, Name, build, collect};
+use crate::resources::blocking;
 
 pub fn register(r: &mut Registry) {
     scalar!(r, "version", || -> String {
@@ -117,7 +118,7 @@ fn sleep(seconds: f64, context: &Context) -> Result<()> {
     const STEP: Duration = Duration::from_millis(5);
     let (start, length) =
         (Instant::now(), Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX));
-    tokio::task::block_in_place(|| {
+    blocking(|| {
         while start.elapsed() < length {
             context.interrupt.check()?;
             std::thread::sleep(length.saturating_sub(start.elapsed()).min(STEP));

@@ -12,7 +12,7 @@ mod writer;
 
 pub use encoder::{Encoder, OpenFile, RowGroup};
 pub use routing::{NULL_FOLDER, Route, Router, buckets_of, can_bucket, escaped_value};
-pub use writer::{FileKind, Writer, logical_size};
+pub use writer::{FileKind, Writer};
 
 /// Rows in a full row group, which is the least that a scan skips or a thread takes.
 pub const ROW_GROUP_ROWS: usize = 15 * crate::exec::BATCH_ROWS;

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use datafusion::common::runtime::SpawnedTask;
 
@@ -13,23 +13,13 @@ use firesteel_catalog::{Catalog, Result};
 
 use super::ROW_GROUP_ROWS;
 use super::routing::{Route, Router};
+use crate::encoding::logical_size;
 use crate::error::{FromDataFusion, joined};
 use crate::resources::Resources;
 
 const MAX_ROW_GROUP_BYTES: usize = 64 << 20;
 /// Rows that wait for their row group to fill may take this share of the memory limit.
 const BUFFER_SHARE: usize = 16;
-
-/// The bytes of `batch`'s own values, whatever larger buffers they lie in.
-pub fn logical_size(batch: &RecordBatch) -> usize {
-    let size = |values: &dyn Array| {
-        let text = values.as_string_view_opt().map(|own| own.total_buffer_bytes_used());
-        let bytes = text.or_else(|| Some(values.as_binary_view_opt()?.total_buffer_bytes_used()));
-        let other = || values.to_data().get_slice_memory_size().unwrap_or_default();
-        bytes.map_or_else(other, |bytes| bytes + values.len() * 16)
-    };
-    batch.columns().iter().map(|values| size(values)).sum()
-}
 
 /// How files of one sort are made.
 pub trait FileKind: Send + Sync + 'static {

@@ -237,6 +237,7 @@ impl Planner<'_> {
             available.filter(|own| wanted.contains(own) || cluster.is_needed_beyond(own, tree.set));
         let outputs = if is_root { wanted.to_vec() } else { needed.collect() };
         let pairing = Pairing {
+            hint: None,
             kind: JoinType::Inner,
             keys,
             nulls_are_equal: false,

@@ -16,6 +16,7 @@ use crate::exec::expression::compile_all;
 use crate::exec::keys::can_hash;
 use crate::exec::numbered_keys::{KeyNumbers, NumberKeysExec, NumberedKey};
 use crate::exec::operator::Operator;
+use crate::exec::planner::Planned;
 use crate::exec::planner::{MIN_TUNED_ROWS, Planner};
 use crate::plan::inspect::contains;
 
@@ -73,6 +74,7 @@ impl Planner<'_> {
             // Any but the relation that is streamed has been read whole before a joined row comes
             // out.
             if number != tree.streamed()
+                && self.can_hold(&relation.planned)
                 && tree.rows >= MIN_TUNED_ROWS.max(MIN_REPEATS * relation.planned.rows)
             {
                 self.number_keys(
@@ -90,6 +92,12 @@ impl Planner<'_> {
             keys,
             calls,
         })
+    }
+
+    /// Numbered keys stay in memory.
+    fn can_hold(&self, relation: &Planned) -> bool {
+        !self.executor.is_frugal
+            && relation.bytes() <= (self.executor.resources.memory_limit / 4) as f64
     }
 
     /// Replaces those of `keys` that read only `relation`, unless they are one integer already.

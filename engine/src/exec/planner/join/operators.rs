@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::Schema;
-use datafusion::common::{DFSchema, DFSchemaRef, JoinType, NullEquality};
+use datafusion::common::{DFSchema, DFSchemaRef, JoinSide, JoinType, NullEquality};
 use datafusion::logical_expr::{Expr, Join};
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::joins::utils::JoinFilter;
@@ -17,7 +17,9 @@ use itertools::Itertools;
 use crate::error::FromDataFusion;
 use crate::exec::Plan;
 use crate::exec::expression::{all_true, compile_all, compile_conjuncts};
+use crate::exec::join::{self, PlainJoinExec};
 use crate::exec::planner::{exchange, order};
+use crate::exec::stock::PacedExec;
 
 /// A join that lacks only its operator. Operators that build a side build the left.
 pub struct Sides {
@@ -29,6 +31,8 @@ pub struct Sides {
     pub nulls: NullEquality,
     /// Those of the join's columns that are wanted, unless all are.
     pub columns: Option<Vec<usize>>,
+    /// The BROADCAST hint that it follows, if any.
+    pub hint: Option<String>,
 }
 
 pub fn compile_filter(filter: &Expr, sides: [&DFSchemaRef; 2]) -> Result<JoinFilter> {
@@ -77,6 +81,7 @@ impl Sides {
             kind: join.join_type,
             nulls: join.null_equality,
             columns,
+            hint: None,
         })
     }
 
@@ -109,16 +114,42 @@ impl Sides {
         self.hash_join(PartitionMode::Partitioned)
     }
 
+    /// The same join as our own operator would do it.
+    fn fallback(&self) -> join::Join {
+        let all = |side, input: &Plan| (0..input.schema().fields().len()).map(move |at| (side, at));
+        let (left, right) = (all(JoinSide::Left, &self.left), all(JoinSide::Right, &self.right));
+        let places = match self.kind {
+            JoinType::LeftSemi | JoinType::LeftAnti => left.collect_vec(),
+            JoinType::RightSemi | JoinType::RightAnti => right.collect(),
+            _ => left.chain(right).collect(),
+        };
+        join::Join {
+            kind: self.kind,
+            build_schema: self.left.schema(),
+            keys: self.keys.clone(),
+            nulls_are_equal: self.nulls == NullEquality::NullEqualsNull,
+            residual: self.filter.clone(),
+            outputs: match &self.columns {
+                Some(columns) => columns.iter().map(|&at| places[at]).collect(),
+                None => places,
+            },
+            filters: Vec::new(),
+            estimate: 0.0,
+            hint: self.hint.clone(),
+        }
+    }
+
     fn hash_join(self, mode: PartitionMode) -> Result<Plan> {
-        let Self { left, right, keys, filter, kind, nulls, columns } = self;
+        let (fallback, Self { left, right, keys, filter, kind, nulls, columns, .. }) =
+            (self.fallback(), self);
         let join =
             HashJoinExec::try_new(left, right, keys, filter, &kind, columns, mode, nulls, false);
-        Ok(Arc::new(join.sql()?))
+        PlainJoinExec::plan(Arc::new(join.sql()?), fallback, mode == PartitionMode::Partitioned)
     }
 
     /// The sides must be colocated.
     pub fn sort_merge_join(self) -> Result<Plan> {
-        let Self { left, right, keys, filter, kind, nulls, columns } = self;
+        let Self { left, right, keys, filter, kind, nulls, columns, .. } = self;
         // The order of CLUSTER BY, so that its rows need no second sort.
         let options = SortOptions::default().nulls_last();
         let sorted = |input: Plan, keys: Vec<PhysicalExprRef>| match LexOrdering::new(
@@ -131,16 +162,22 @@ impl Sides {
         let (left, right) = (sorted(left, left_keys)?, sorted(right, right_keys)?);
         let options = vec![options; keys.len()];
         let join = SortMergeJoinExec::try_new(left, right, keys, filter, kind, options, nulls);
-        selected(Arc::new(join.sql()?), columns)
+        selected(PacedExec::counted(Arc::new(join.sql()?))?, columns)
     }
 
     /// There must be no keys.
-    pub fn nested_loop_join(self) -> Result<Plan> {
-        let Self { left, right, filter, kind, columns, .. } = self;
+    pub fn nested_loop_join(mut self) -> Result<Plan> {
+        // A cross join cannot choose its columns.
+        let is_cross = self.kind == JoinType::Inner && self.filter.is_none();
+        let later = self.columns.take_if(|_| is_cross);
+        let (fallback, Self { left, right, filter, kind, columns, .. }) = (self.fallback(), self);
         let left = exchange::gather(left);
-        if kind == JoinType::Inner && filter.is_none() {
-            return selected(Arc::new(CrossJoinExec::new(left, right)), columns);
-        }
-        Ok(Arc::new(NestedLoopJoinExec::try_new(left, right, filter, &kind, columns).sql()?))
+        let plain: Plan = match is_cross {
+            true => Arc::new(CrossJoinExec::new(left, right)),
+            false => {
+                Arc::new(NestedLoopJoinExec::try_new(left, right, filter, &kind, columns).sql()?)
+            }
+        };
+        selected(PlainJoinExec::plan(plain, fallback, false)?, later)
     }
 }

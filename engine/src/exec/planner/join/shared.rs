@@ -10,6 +10,7 @@ use itertools::Itertools;
 
 use super::operators::{Sides, compile_filter};
 use super::order::{combination_count, key_count};
+use super::strategy::Strategy;
 use crate::encoding::integers;
 use crate::error::FromDataFusion;
 use crate::exec::expression::compile;
@@ -55,6 +56,8 @@ pub struct Pairing<'p> {
     pub conditions: Vec<Expr>,
     pub outputs: Vec<Column>,
     pub rows: f64,
+    /// The BROADCAST hint that it follows, if any.
+    pub hint: Option<String>,
 }
 
 pub fn are_hashable(join: &Join) -> bool {
@@ -76,7 +79,7 @@ impl Planner<'_> {
         &self,
         join: &Join,
         [left, right]: [Planned; 2],
-        builds_right: bool,
+        Strategy { builds_right, hint, .. }: Strategy,
         outputs: Vec<Column>,
     ) -> Result<Planned> {
         let rows = self.estimate(join, left.rows, right.rows);
@@ -101,6 +104,7 @@ impl Planner<'_> {
             conditions: join.filter.iter().flat_map(split_conjunction).cloned().collect(),
             outputs,
             rows,
+            hint,
         };
         let (build, probe) = if builds_right { (right, left) } else { (left, right) };
         Ok(self.shared_join(build, probe, pairing)?.planned)
@@ -133,7 +137,8 @@ impl Planner<'_> {
     }
 
     pub(super) fn shared_join(&self, build: Side, probe: Side, pairing: Pairing) -> Result<Side> {
-        let Pairing { kind, mut keys, nulls_are_equal, mut conditions, outputs, rows } = pairing;
+        let Pairing { kind, mut keys, nulls_are_equal, mut conditions, outputs, rows, hint } =
+            pairing;
         let is_unhashable =
             |key: &mut Key| !key.build.get_type(&build.schema).is_ok_and(|own| can_hash(&own));
         conditions.extend(keys.extract_if(.., is_unhashable).map(|key| key.build.eq(key.probe)));
@@ -169,6 +174,7 @@ impl Planner<'_> {
                 kind,
                 nulls: NullEquality::NullEqualsNothing,
                 columns,
+                hint,
             }
             .nested_loop_join()?
         } else {
@@ -190,6 +196,8 @@ impl Planner<'_> {
             let keys = compiled.collect::<Result<_>>()?;
             SharedJoinExec::new(join::Join {
                 kind,
+                build_schema: inputs[0].schema(),
+                hint,
                 keys,
                 nulls_are_equal,
                 residual,

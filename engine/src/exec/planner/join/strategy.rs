@@ -22,6 +22,8 @@ pub enum Method {
 pub struct Strategy {
     pub method: Method,
     pub builds_right: bool,
+    /// The BROADCAST hint that it follows, if any.
+    pub hint: Option<String>,
 }
 
 fn has_floats(ty: &DataType) -> bool {
@@ -75,7 +77,7 @@ impl Planner<'_> {
             } else {
                 Method::PartitionedHash
             };
-            Strategy { method, builds_right }
+            Strategy { method, builds_right, hint: None }
         })
     }
 
@@ -110,7 +112,8 @@ impl Planner<'_> {
                 ),
             }
         }
-        let (_, method, side) = chosen?;
-        Some(Strategy { method, builds_right: side == 1 && method != Method::SortMerge })
+        let (hint, method, side) = chosen?;
+        let hint = (hint.method == JoinMethod::Broadcast).then(|| hint.text.clone());
+        Some(Strategy { method, builds_right: side == 1 && method != Method::SortMerge, hint })
     }
 }

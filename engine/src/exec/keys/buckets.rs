@@ -2,23 +2,25 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{concat, interleave, take_record_batch};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::common::runtime::SpawnedTask;
+
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_plan::metrics::Time;
+
 use firesteel_catalog::Result;
 use itertools::Itertools;
 
 use crate::encoding::integers;
-use crate::error::{FromDataFusion, joined};
+use crate::error::FromDataFusion;
 use crate::exec::expression::evaluate_all;
+use crate::exec::key_filter::scramble;
 use crate::exec::keys::{as_integers, rows_by_number};
+use crate::exec::workspace::{Workspace, in_parallel};
 
 /// A table of this many groups stays in the processor's second cache.
-const BUCKET_ROWS: usize = 1 << 15;
+pub const BUCKET_ROWS: usize = 1 << 15;
 /// With more, a batch has too few rows for each.
 const MAX_HASHED_BUCKETS: usize = 512;
 /// Runs this long are copied whole rather than row by row.
@@ -46,7 +48,7 @@ impl Buckets {
         batches: Vec<RecordBatch>,
         keys: Vec<PhysicalExprRef>,
         threads: usize,
-        time: Time,
+        workspace: &Workspace,
     ) -> Result<Self> {
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         let count = if rows < BUCKET_ROWS / 4 {
@@ -72,16 +74,16 @@ impl Buckets {
         let (count, seed, share) =
             (count.min(MAX_HASHED_BUCKETS), rand::random(), batches.len().div_ceil(threads));
         let start = |own: Vec<RecordBatch>| {
-            let (keys, time) = (keys.clone(), time.clone());
-            SpawnedTask::spawn(async move {
+            let (keys, time, pacer) = (keys.clone(), workspace.time.clone(), workspace.pacer());
+            async move {
                 let mut divided = Vec::new();
                 for batch in own {
-                    tokio::task::coop::consume_budget().await;
+                    pacer.pace().await;
                     let _timer = time.timer();
                     divided.push(by_hash(&batch, &keys, count, seed)?);
                 }
                 Ok(divided)
-            })
+            }
         };
         let tasks = batches
             .into_iter()
@@ -89,25 +91,37 @@ impl Buckets {
             .into_iter()
             .map(|own| start(own.collect()))
             .collect_vec();
-        let mut batches = Vec::new();
-        for task in tasks {
-            batches.extend(joined(task.join().await)?);
-        }
+        let batches = in_parallel(tasks).await?.into_iter().flatten().collect();
         Ok(Self { batches, count, next: AtomicUsize::new(0) })
+    }
+
+    pub fn empty(count: usize) -> Self {
+        Self { batches: Vec::new(), count, next: AtomicUsize::new(0) }
+    }
+
+    pub fn push_by_hash(
+        &mut self,
+        batch: &RecordBatch,
+        keys: &[PhysicalExprRef],
+        seed: u64,
+    ) -> Result<()> {
+        by_hash(batch, keys, self.count, seed).map(|divided| self.batches.push(divided))
     }
 
     /// A bucket that nobody has taken yet.
     pub fn take_next(&self) -> Option<Result<RecordBatch>> {
         let numbers = std::iter::repeat_with(|| self.next.fetch_add(1, Ordering::Relaxed));
-        let mut left = numbers.take_while(|&bucket| bucket < self.count);
-        let runs = left.find_map(|bucket| {
-            let runs = self.batches.iter().filter_map(|own| {
-                let &[start, end] =
-                    own.starts.get(bucket.checked_sub(own.first_bucket)?..)?.first_chunk()?;
-                (start < end).then_some((&own.batch, start as usize..end as usize))
-            });
-            Some(runs.collect_vec()).filter(|runs| !runs.is_empty())
-        })?;
+        numbers.take_while(|&bucket| bucket < self.count).find_map(|bucket| self.get(bucket))
+    }
+
+    /// Absent if it has no rows.
+    pub fn get(&self, bucket: usize) -> Option<Result<RecordBatch>> {
+        let runs = self.batches.iter().filter_map(|own| {
+            let &[start, end] =
+                own.starts.get(bucket.checked_sub(own.first_bucket)?..)?.first_chunk()?;
+            (start < end).then_some((&own.batch, start as usize..end as usize))
+        });
+        let runs = Some(runs.collect_vec()).filter(|runs| !runs.is_empty())?;
         let rows: usize = runs.iter().map(|(_, rows)| rows.len()).sum();
         let places = (rows < MIN_COPIED_RUN * runs.len()).then(|| {
             let mut places = Vec::with_capacity(rows);
@@ -129,10 +143,13 @@ impl Buckets {
                 concat(&slices.iter().map(AsRef::as_ref).collect_vec())
             }
         };
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let columns = (0..runs[0].0.num_columns()).map(column).try_collect();
         Some(
             columns
-                .and_then(|columns| RecordBatch::try_new(runs[0].0.schema(), columns))
+                .and_then(|columns| {
+                    RecordBatch::try_new_with_options(runs[0].0.schema(), columns, &options)
+                })
                 .map_err(Into::into),
         )
     }
@@ -179,12 +196,15 @@ fn by_hash(
     let mut buckets = vec![0; batch.num_rows()];
     create_hashes(&evaluate_all(keys, batch)?, &RandomState::with_seed(seed), &mut buckets)
         .sql()?;
-    buckets.iter_mut().for_each(|hash| *hash = ((*hash >> 32) * count as u64) >> 32);
+    // DataFusion seeds only the first key's hash, and none of a NULL.
+    buckets
+        .iter_mut()
+        .for_each(|hash| *hash = ((scramble((*hash ^ seed) as i64) >> 32) * count as u64) >> 32);
     let (starts, order) =
         rows_by_number(buckets.iter().map(|&bucket| bucket as u32).zip(0..), count);
-    Ok(Divided {
-        batch: take_record_batch(batch, &UInt32Array::from(order))?,
-        first_bucket: 0,
-        starts,
-    })
+    let batch = match order.is_sorted() {
+        true => batch.clone(),
+        false => take_record_batch(batch, &UInt32Array::from(order))?,
+    };
+    Ok(Divided { batch, first_bucket: 0, starts })
 }
