@@ -22,10 +22,9 @@ PAIRS = "lineitem a JOIN lineitem b USING (l_orderkey)"
 SPILLING = {
     "large join": f"SELECT count(*), max(a.l_comment || b.l_comment) FROM {PAIRS}",
     "skewed join": """
-        SELECT count(*), max(l_comment) FROM (SELECT least(l_orderkey, 2) k, l_comment
-        FROM lineitem) a FULL JOIN (SELECT o_orderkey + l_linenumber / 2 * 10 * o_orderkey k
-        FROM orders JOIN lineitem ON l_orderkey = o_orderkey AND l_linenumber <> 3) b USING (k)""",
-    "many groups": "SELECT count(*), max(n) FROM (SELECT count(*) n FROM lineitem GROUP BY l_comment) g",
+        SELECT /*+ BROADCAST(a) */ count(*), max(l_comment) FROM (SELECT least(l_orderkey, 2) k,
+        l_comment FROM lineitem) a FULL JOIN orders ON k = o_orderkey""",
+    "many groups": "SELECT max(n) FROM (SELECT count(*) n FROM lineitem GROUP BY l_comment) g",
     "large sort": """
         SELECT l_comment FROM lineitem ORDER BY l_comment, l_orderkey LIMIT 3 OFFSET 5000000""",
     "many windows": """
@@ -48,7 +47,7 @@ INTERRUPTED = {
     "nested loop": "SELECT count(*) FROM orders, part WHERE o_totalprice + p_retailprice < 0",
     "merge join": ENDLESS.replace("SELECT", "SELECT /*+ MERGE(a) */"),
     "aggregate": "SELECT count(*) FROM (SELECT DISTINCT l_comment, l_shipdate FROM lineitem) g",
-    "ordered aggregate": "SELECT length(string_agg(l_comment, '' ORDER BY l_comment)) FROM lineitem",
+    "ordered aggregate": "SELECT length(string_agg(l_comment, '' ORDER BY l_tax)) FROM lineitem",
     "sort": SPILLING["large sort"],
     "window": SPILLING["skewed window"],
     "window frame": """
@@ -57,10 +56,8 @@ INTERRUPTED = {
     "recursion": "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n FROM r) SELECT max(n) FROM r",
     "slow function": "SELECT max(length(md5(repeat(l_comment, 200)))) FROM lineitem",
     "planning": "WITH t0 AS (SELECT 1 a), "
-    + ", ".join(
-        f"t{n + 1} AS NOT MATERIALIZED (SELECT x.a FROM t{n} x, t{n} y)" for n in range(18)
-    )
-    + " SELECT * FROM t18",
+    + ", ".join(f"t{n + 1} AS NOT MATERIALIZED (SELECT x.a FROM t{n} x, t{n} y)" for n in range(14))
+    + " SELECT * FROM t14",
 }
 
 

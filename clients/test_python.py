@@ -44,6 +44,13 @@ def test_psycopg3(agree, binary):
     agree(client)
 
 
+def test_psycopg3_cancels_over_tls(firesteel):
+    with psycopg.connect(firesteel.url, sslmode="require") as connection:
+        # This fails unless the server ends the request's own connection in good order.
+        connection.cancel_safe()
+        assert connection.execute("SELECT 1").fetchone() == (1,)
+
+
 def test_psycopg2(agree):
     def client(db):
         with psycopg2.connect(db.url) as connection, connection.cursor() as cursor:

@@ -150,7 +150,7 @@ impl Binder<'_> {
         ty: Type,
         modifiers: &Modifiers,
     ) -> Result<Typed> {
-        // A row that FILTER rejects must not raise an error in an argument.
+        // A row that FILTER rejects must not raise an error in an argument, or in a key of its order.
         let guard = |argument: Expr| match &modifiers.filter {
             Some(filter) if !is_trivial(&argument) => {
                 build::case(vec![(filter.clone(), argument)], None)
@@ -163,7 +163,7 @@ impl Binder<'_> {
         }
         let name = function.name().to_owned();
         let order_by = if matches!(name.as_str(), "array_agg" | "first_value") {
-            modifiers.order_by.clone()
+            modifiers.order_by.iter().map(|key| key.with_expr(guard(key.expr.clone()))).collect()
         } else {
             Vec::new()
         };

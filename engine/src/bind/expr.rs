@@ -46,7 +46,7 @@ impl Binder<'_> {
     pub(super) fn expr(&mut self, expr: &Ast) -> Result<Typed> {
         match self.nested(|this| this.reusing_subquery(unparenthesized(expr), Self::dispatch)) {
             Err(error) if !error.has_place() => Err(error).at(start_of(expr)),
-            bound => bound,
+            bound => bound.and_then(|own| self.check_size(&own.expr).map(|()| own)),
         }
     }
 

@@ -44,6 +44,7 @@ mod sample;
 mod scope;
 mod select;
 mod set_operation;
+mod size;
 mod subquery;
 mod table_function;
 mod text_forms;
@@ -139,6 +140,8 @@ pub struct Binder<'a> {
     qualifiers: HashSet<String>,
     serial: usize,
     depth: usize,
+    /// About how many have been made or copied.
+    plan_nodes: usize,
 }
 
 impl<'a> Binder<'a> {
@@ -164,6 +167,7 @@ impl<'a> Binder<'a> {
             qualifiers: HashSet::new(),
             serial: 0,
             depth: 0,
+            plan_nodes: 0,
         }
     }
 

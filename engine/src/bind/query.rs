@@ -62,6 +62,7 @@ impl Binder<'_> {
         {
             bail!(SYNTAX_ERROR, "syntax error at the end of a query");
         }
+        self.count_query()?;
         let visible_ctes = self.ctes.len();
         let bound = self.nested(|this| {
             query.with.iter().try_for_each(|with| this.with(with))?;

@@ -90,6 +90,7 @@ impl Binder<'_> {
         if let Some(cte) = self.ctes.iter_mut().rfind(|cte| name.parts == [cte.name.as_str()]) {
             cte.uses += 1;
             let bound = cte.bound.clone();
+            self.count_copy(&bound.plan)?;
             let copy = self.renamed(bound)?;
             return Ok((
                 copy.plan,

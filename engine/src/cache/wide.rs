@@ -80,8 +80,9 @@ async fn fill_missing(
     held: Vec<Option<Held>>,
     executor: &Executor,
 ) -> Result<Vec<Option<Held>>> {
+    let context = executor.task_context(plan);
     let start = |(index, (slot, held)): (usize, (&Arc<Slot>, Option<Held>))| {
-        let batches = plan.execute(index, executor.task_context()).sql()?.map(FromDataFusion::sql);
+        let batches = plan.execute(index, context.clone()).sql()?.map(FromDataFusion::sql);
         let (slot, resources) = (slot.clone(), executor.resources.clone());
         let task = SpawnedTask::spawn(async move {
             match held {

@@ -14,8 +14,8 @@ use tokio::time::timeout;
 
 use crate::bind::BoundPlan;
 use crate::error::unwound;
-use crate::exec::{Block, BlockWriter, Executor, Flow, Workspace, flow};
-use crate::plan::inspect::may_vary;
+use crate::exec::{BATCH_ROWS, Block, BlockWriter, Executor, Flow, Workspace, flow};
+use crate::plan::inspect::is_volatile;
 
 /// A reader that takes no batch for so long has stopped.
 const STALL: Duration = Duration::from_millis(100);
@@ -83,7 +83,7 @@ impl Delivery {
 
     fn deserves_retry(&self, bound: &BoundPlan) -> bool {
         let is_out_of_memory = matches!(&self.state, State::Ended(Err(error)) if error.state() == SqlState::OUT_OF_MEMORY);
-        is_out_of_memory && self.executor.allowance.may_fit_later() && !may_vary(&bound.plan)
+        is_out_of_memory && self.executor.allowance.may_fit_later() && !is_volatile(&bound.plan)
     }
 
     /// Gives nothing once the reader has gone.
@@ -119,7 +119,12 @@ impl Delivery {
         let file = match &mut self.file {
             Some(file) => file,
             absent => absent.insert(
-                Workspace::new(self.executor.task_context(), &Default::default(), 0)?.new_file()?,
+                Workspace::new(
+                    self.executor.allowance.task_context(BATCH_ROWS),
+                    &Default::default(),
+                    0,
+                )?
+                .new_file()?,
             ),
         };
         file.write(batch).map(|blocks| self.waiting.extend(blocks))

@@ -16,7 +16,7 @@ pub const MAX_STATEMENT_BYTES: usize = 64 << 20;
 const MAX_TOKENS: usize = 10_000_000;
 const LONG_BYTES: usize = 64 << 10;
 /// For the token, and its share of the syntax tree and the plan.
-const BYTES_PER_TOKEN: usize = 256;
+const BYTES_PER_TOKEN: usize = 384;
 
 pub fn statement_too_long() -> Error {
     error!(

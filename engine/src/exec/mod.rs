@@ -50,12 +50,14 @@ mod stock;
 mod window;
 mod workspace;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 pub use expression::{compile, evaluate_constant};
 pub use file_scan::Samples;
@@ -76,7 +78,6 @@ use crate::postgres::context::Context;
 use crate::postgres::current::working_for;
 use crate::resources::Allowance;
 use crate::resources::Resources;
-use crate::resources::blocking;
 use crate::storage::Scannable;
 
 pub type Plan = Arc<dyn ExecutionPlan>;
@@ -98,8 +99,12 @@ fn assumed_width(schema: &Schema) -> usize {
 
 /// Cuts `all` into batches of the usual size.
 pub fn in_batches(all: RecordBatch) -> impl Iterator<Item = RecordBatch> + Send {
+    in_slices(all, BATCH_ROWS)
+}
+
+fn in_slices(all: RecordBatch, size: usize) -> impl Iterator<Item = RecordBatch> + Send {
     let rows = all.num_rows();
-    (0..rows).step_by(BATCH_ROWS).map(move |start| all.slice(start, BATCH_ROWS.min(rows - start)))
+    (0..rows).step_by(size).map(move |start| all.slice(start, size.min(rows - start)))
 }
 
 /// Plans and runs one connection's queries. Use it on the query runtime.
@@ -128,9 +133,10 @@ impl Executor {
     /// over first.
     pub fn preparing<T>(&self, work: impl FnOnce() -> T) -> T {
         const LONG_STATEMENT_BYTES: usize = 8 << 10;
-        let (work, length) =
-            (|| working_for(&self.context, work), self.context.statement_text().len());
-        if length > LONG_STATEMENT_BYTES { blocking(work) } else { work() }
+        match self.context.statement_text().len() > LONG_STATEMENT_BYTES {
+            true => self.allowance.at_length(work),
+            false => working_for(&self.context, work),
+        }
     }
 
     /// For rows that are about to be kept anyway.
@@ -154,12 +160,28 @@ impl Executor {
         file_scan::FileScanExec::new("", table, &[column], self.clone()).spread(0);
     }
 
-    pub fn task_context(&self) -> Arc<TaskContext> {
-        self.allowance.task_context()
+    /// A shuffle fills a batch for each of its partitions without counting it, so with many partitions,
+    /// batches must be smaller.
+    pub fn task_context(&self, plan: &Plan) -> Arc<TaskContext> {
+        const MIN_BATCH_ROWS: usize = 16;
+        let (mut pending, mut seen, mut row_bytes) = (vec![plan], HashSet::new(), 1);
+        while let Some(node) = pending.pop() {
+            if let Some(shuffle) = node.downcast_ref::<RepartitionExec>() {
+                row_bytes +=
+                    shuffle.partitioning().partition_count() * assumed_width(&node.schema());
+            }
+            pending.extend(
+                node.children().into_iter().filter(|own| seen.insert(Arc::as_ptr(own).addr())),
+            );
+        }
+        self.allowance.task_context(
+            (self.resources.memory_limit / 8 / row_bytes).clamp(MIN_BATCH_ROWS, BATCH_ROWS),
+        )
     }
 
     /// The rows of all partitions. Dropping the stream stops the work.
     pub fn stream(&self, plan: Plan) -> Result<SendableRecordBatchStream> {
-        execute_stream(plan, self.task_context()).sql()
+        let context = self.task_context(&plan);
+        execute_stream(plan, context).sql()
     }
 }

@@ -9,7 +9,7 @@ use datafusion::execution::memory_pool::UnboundedMemoryPool;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::metrics::MetricValue;
+use datafusion::physical_plan::metrics::{MetricValue, MetricsSet};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 use firesteel_catalog::{Error, Result};
 use itertools::Itertools;
@@ -77,22 +77,23 @@ impl Workspace {
         self.run_stock(
             plan,
             partition,
-            with_pool(&self.context, Arc::new(UnboundedMemoryPool::default())),
+            with_pool(&self.context, Arc::new(UnboundedMemoryPool::default())).into(),
         )
     }
 
     fn run_stock(&self, plan: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<Flow> {
         let rows = flow(plan.execute(partition, context).sql()?);
-        for metric in plan.metrics().iter().flat_map(|all| all.iter()) {
-            let is_wanted = matches!(
-                metric.value(),
-                MetricValue::ElapsedCompute(_) | MetricValue::SpilledBytes(_)
-            );
-            if is_wanted && metric.partition() == Some(partition) {
-                self.metrics.register(metric.clone());
-            }
-        }
+        plan.metrics().inspect(|metrics| self.count_time(metrics, partition));
         Ok(self.paced(rows))
+    }
+
+    /// Takes the time and the spills of one partition in `metrics` as this operator's, from now on.
+    pub fn count_time(&self, metrics: &MetricsSet, partition: usize) {
+        let own = metrics.iter().filter(|metric| metric.partition() == Some(partition));
+        let wanted = own.filter(|own| {
+            matches!(own.value(), MetricValue::ElapsedCompute(_) | MetricValue::SpilledBytes(_))
+        });
+        wanted.for_each(|metric| self.metrics.register(metric.clone()));
     }
 }
 

@@ -88,9 +88,8 @@ impl Workspace {
 
     /// `batches`, letting other work run between them.
     pub fn paced(&self, batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static) -> Flow {
-        let (allowance, mut batches) = (self.allowance.clone(), batches.boxed());
+        let (pacer, mut batches) = (self.pacer(), batches.boxed());
         generate(|mut out| async move {
-            let pacer = Pacer::new(allowance);
             loop {
                 pacer.pace().await;
                 let Some(batch) = batches.next().await else { return Ok(()) };

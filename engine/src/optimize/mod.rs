@@ -8,6 +8,7 @@ mod filters;
 mod from_lists;
 mod outer_joins;
 mod pivots;
+mod projection_chains;
 mod shared_columns;
 mod single_use;
 
@@ -34,7 +35,7 @@ use crate::error::FromDataFusion;
 use crate::postgres::current::check_interrupt;
 
 /// Each rule runs once, in this order.
-static RULES: LazyLock<[Optimizer; 14]> = LazyLock::new(|| {
+static RULES: LazyLock<Vec<Optimizer>> = LazyLock::new(|| {
     let rules: [Arc<dyn OptimizerRule + Send + Sync>; _] = [
         Arc::new(conditions::SimplifyConditions),
         Arc::new(EliminateFilter::new()),
@@ -42,6 +43,7 @@ static RULES: LazyLock<[Optimizer; 14]> = LazyLock::new(|| {
         // Before filters move, while each FROM list still has all its conditions above it.
         Arc::new(from_lists::JoinFromLists),
         Arc::new(ExtractEquijoinPredicate::new()),
+        Arc::new(projection_chains::CutProjectionChains),
         Arc::new(EliminateOuterJoin::new()),
         // Before filters, so that a limit stops above the filter that it must count after.
         Arc::new(PushDownLimit::new()),
@@ -52,9 +54,11 @@ static RULES: LazyLock<[Optimizer; 14]> = LazyLock::new(|| {
         Arc::new(pivots::GroupPivots),
         Arc::new(determined_keys::DropDeterminedKeys),
         Arc::new(SingleDistinctToGroupBy::new()),
+        // Again, for the chains that filters have left.
+        Arc::new(projection_chains::CutProjectionChains),
         Arc::new(OptimizeProjections::new()),
     ];
-    rules.map(|rule| Optimizer::with_rules(vec![rule]))
+    rules.map(|rule| Optimizer::with_rules(vec![rule])).into()
 });
 
 pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {

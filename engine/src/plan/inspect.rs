@@ -18,6 +18,12 @@ pub fn walk<'a>(expr: &'a Expr, visit: &mut impl FnMut(&'a Expr)) {
     });
 }
 
+pub fn node_count(expr: &Expr) -> usize {
+    let mut count = 0;
+    walk(expr, &mut |_| count += 1);
+    count
+}
+
 pub fn contains(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
     expr.exists(|inner| Ok(test(inner))).unwrap_or(false)
 }
@@ -65,6 +71,13 @@ pub fn may_vary(plan: &LogicalPlan) -> bool {
         (_, Some(TableData::Cached(read))) => may_vary(&read.lineage),
         _ => varies || plan.inputs().into_iter().any(may_vary),
     }
+}
+
+/// Whether `plan` calls a function such as `nextval`, so that a second run would be noticed.
+pub fn is_volatile(plan: &LogicalPlan) -> bool {
+    let mut found = false;
+    walk_with_shared(plan, &mut |node| each_expression(node, |expr| found |= expr.is_volatile()));
+    found
 }
 
 /// Every operation that can raise an error is a function call.

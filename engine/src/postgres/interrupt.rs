@@ -55,6 +55,10 @@ impl Interrupt {
 
     /// Forgets an earlier interruption, once what it interrupted has stopped.
     pub(crate) async fn reset(&self) {
+        // A cancel that comes during the wait is for the new statement.
+        if self.is_cancelled.swap(false, Ordering::SeqCst) && self.terminated.is_cancelled() {
+            self.cancel();
+        }
         let earlier = Some(self.work.lock())
             .filter(|work| !work.is_empty())
             .map(|mut work| std::mem::take(&mut *work));
@@ -63,9 +67,6 @@ impl Interrupt {
             tokio::time::timeout(WINDING_DOWN, work.wait()).await.ok();
         }
         self.has_fired.store(false, Ordering::SeqCst);
-        if self.is_cancelled.swap(false, Ordering::SeqCst) && self.terminated.is_cancelled() {
-            self.cancel();
-        }
     }
 
     pub(crate) fn set_timeout(&self, timeout: Option<Duration>) {

@@ -18,10 +18,11 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use firesteel_catalog::{Error, Result};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::Resources;
 use super::admission::Standing;
+use super::{Resources, blocking};
 use crate::error::DataFusionResult;
 use crate::postgres::context::Context;
+use crate::postgres::current::working_for;
 
 /// Below this, rows would go to disk a few at a time.
 const MIN_WORKING_BYTES: usize = 1 << 18;
@@ -54,8 +55,13 @@ impl Allowance {
         pool.downcast().map_err(|_| Error::internal("a plan was run without an allowance"))
     }
 
-    pub fn task_context(self: &Arc<Self>) -> Arc<TaskContext> {
-        with_pool(&self.resources.task_context, self.clone())
+    pub fn task_context(self: &Arc<Self>, batch_rows: usize) -> Arc<TaskContext> {
+        let context = with_pool(&self.resources.task_context, self.clone());
+        if batch_rows == context.session_config().batch_size() {
+            return context.into();
+        }
+        let config = context.session_config().clone().with_batch_size(batch_rows);
+        context.with_session_config(config).into()
     }
 
     /// For what has no use for the disk. `name` is for the error that says so.
@@ -75,6 +81,12 @@ impl Allowance {
     /// What one thread of an operator may count on, however short memory is.
     pub fn working_bytes(&self) -> usize {
         (self.resources.memory_limit / 32 / self.resources.threads).max(MIN_WORKING_BYTES)
+    }
+
+    /// For work that takes long and cannot yield. The thread's other tasks move elsewhere, and the
+    /// work can see an interruption.
+    pub fn at_length<T>(&self, work: impl FnOnce() -> T) -> T {
+        blocking(|| working_for(&self.client, work))
     }
 
     /// Whether it was refused memory that other queries had, or that a frugal plan does without.
@@ -101,9 +113,9 @@ fn can_spill(reservation: &MemoryReservation) -> bool {
 }
 
 /// `context`, but with its operators reserving from `memory_pool`.
-pub fn with_pool(context: &TaskContext, memory_pool: Arc<dyn MemoryPool>) -> Arc<TaskContext> {
+pub fn with_pool(context: &TaskContext, memory_pool: Arc<dyn MemoryPool>) -> TaskContext {
     let environment = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&context.runtime_env()) };
-    Arc::new(TaskContext::new(
+    TaskContext::new(
         None,
         String::new(),
         context.session_config().clone(),
@@ -112,7 +124,7 @@ pub fn with_pool(context: &TaskContext, memory_pool: Arc<dyn MemoryPool>) -> Arc
         Default::default(),
         Default::default(),
         environment.into(),
-    ))
+    )
 }
 
 impl MemoryPool for Allowance {

@@ -96,12 +96,11 @@ impl Gate {
             let startup = match transport.receive().await? {
                 Some(Incoming::Message(PgWireFrontendMessage::Startup(startup))) => startup,
                 Some(Incoming::Message(PgWireFrontendMessage::CancelRequest(request))) => {
-                    let connections = self.connections.lock();
-                    let target = connections
-                        .get(&request.pid)
-                        .filter(|(key, _)| request.secret_key.as_i32() == Some(*key));
+                    let target = self.connections.lock().get(&request.pid).cloned();
+                    let target =
+                        target.filter(|(key, _)| request.secret_key.as_i32() == Some(*key));
                     target.inspect(|(_, context)| context.interrupt.cancel());
-                    return Ok(None);
+                    return transport.close().await.map(|()| None);
                 }
                 _ => return Ok(None),
             };

@@ -249,7 +249,13 @@ impl Transport {
     /// Sends an error that ends the connection.
     pub async fn refuse(&mut self, error: &Error) -> io::Result<()> {
         self.send(ErrorResponse::new(fields("FATAL", error)))?;
-        self.flush().await
+        self.flush().await?;
+        self.close().await
+    }
+
+    /// A client takes a TLS connection that ends without this for a failure.
+    pub async fn close(&mut self) -> io::Result<()> {
+        self.socket.shutdown().await
     }
 }
 

@@ -62,9 +62,37 @@ async fn long_statements_are_ordinary() {
 }
 
 #[tokio::test]
+async fn wide_tables_and_long_chains_are_ordinary() {
+    let server = Server::start(&["--memory-limit", "128MB"]);
+    let client = server.connect().await;
+    value(
+        &client,
+        &format!(
+            "CREATE TABLE t AS SELECT {} FROM generate_series(1, 3) a",
+            joined(1600, ",", |n| format!("a + {n} c{n}"))
+        ),
+    )
+    .await;
+    assert_eq!(
+        value(&client, "TABLE t ORDER BY c1 DESC LIMIT 1").await,
+        joined(1600, "|", |n| (n + 3).to_string())
+    );
+    let steps = joined(200, ",", |n| format!("s{n} AS (SELECT c1 + 1 c1 FROM s{})", n - 1));
+    assert_eq!(
+        value(&client, &format!("WITH s0 AS (TABLE t), {steps} SELECT max(c1) FROM s200")).await,
+        "204"
+    );
+    let nested = format!("{}t{}", "(SELECT c1 + c1 - c1 c1 FROM ".repeat(40), ") s".repeat(40));
+    assert_eq!(value(&client, &format!("SELECT c1 FROM {nested} WHERE c1 > 3")).await, "4");
+    let shuffled = "SELECT sum(c1) FROM (SELECT /*+ REPARTITION(10000, c1) */ c1 FROM t) s";
+    assert_eq!(value(&client, shuffled).await, "9");
+}
+
+#[tokio::test]
 async fn statements_past_the_limits_are_refused() {
     let server = Server::start(&[]);
     let client = server.connect().await;
+    let doubled = |n| format!("t{n} AS (SELECT x.a FROM t{0} x, t{0} y)", n - 1);
     for (sql, state) in [
         (format!("SELECT {}1{}", "(".repeat(100_000), ")".repeat(100_000)), "54001"),
         (format!("SELECT 1{}", " + 1".repeat(50_000)), "54001"),
@@ -77,6 +105,17 @@ async fn statements_past_the_limits_are_refused() {
         ("SELECT repeat('ab', 2000000000)".to_owned(), "54000"),
         ("SELECT generate_series(1, 2000000000)".to_owned(), "54000"),
         ("SELECT 1e999999999".to_owned(), "22003"),
+        (
+            format!(
+                "SELECT {}a{} FROM generate_series(1, 2) a",
+                "(".repeat(40),
+                " BETWEEN 1 AND 2)::int".repeat(40)
+            ),
+            "54001",
+        ),
+        (format!("WITH t0 AS (SELECT 1 a), {} TABLE t40", joined(40, ",", doubled)), "54001"),
+        (format!("CREATE TABLE wide ({})", joined(1601, ",", |n| format!("c{n} int"))), "54011"),
+        ("SELECT $65536".to_owned(), "42P02"),
     ] {
         assert_eq!(failure(&client, &sql).await.0, state, "{}", &sql[..sql.len().min(40)]);
     }

@@ -30,7 +30,8 @@ async fn heavy_queries_queue_and_short_ones_pass_them() {
 #[tokio::test]
 async fn queries_that_fit_only_alone_all_succeed() {
     let server = Server::start(&["--memory-limit", "16MB"]);
-    let sql = "SELECT length(string_agg(repeat('x', 50), '')) FROM generate_series(1, 100000)";
+    // Each holds most of the memory while its second half runs.
+    let sql = "SELECT length(string_agg(repeat('x', 50), '')) FROM generate_series(1, 2000000) n WHERE n <= 100000";
     let answers = join_all((0..8).map(async |_| value(&server.connect().await, sql).await)).await;
     assert_eq!(answers, ["5000000"; 8]);
 }
@@ -93,8 +94,6 @@ async fn a_timeout_stops_the_work_and_not_only_the_wait() {
     let client = server.connect().await;
     value(&client, "SET statement_timeout = '300ms'").await;
     let (some, more) = ("generate_series(1, 100000) a", format!("{ENDLESS} b"));
-    let doubled = (0..40)
-        .map(|n| format!(", t{} AS NOT MATERIALIZED (SELECT x.a FROM t{n} x, t{n} y)", n + 1));
     for sql in [
         format!("SELECT count(*) FROM {some}, {more}"),
         format!("SELECT count(*) FROM {some}, {more} WHERE a + b < 0"),
@@ -112,7 +111,6 @@ async fn a_timeout_stops_the_work_and_not_only_the_wait() {
         ),
         "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n FROM r) SELECT max(n) FROM r".into(),
         "SELECT pg_sleep(100000) FROM generate_series(1, 2)".into(),
-        format!("WITH t0 AS (SELECT 1 a) {} TABLE t40", doubled.collect::<String>()),
     ] {
         assert_eq!(failure(&client, &sql).await.0, "57014", "{sql}");
         assert_eq!(value(&client, "SELECT 1").await, "1");

@@ -95,7 +95,7 @@ async fn plain_joins_spill_too() {
     // The probe side's partitions must outlast the spill, as the grouping relies on them.
     let grouped = digest(
         "SELECT /*+ BROADCAST(a) */ b.k, max(a.t), count(*) FROM a
-         JOIN (SELECT /*+ REPARTITION(5, k) */ * FROM b) b ON a.n = b.n GROUP BY b.k",
+         JOIN (SELECT /*+ REPARTITION(5, k) */ * FROM b WHERE n < 900) b ON a.n = b.n GROUP BY b.k",
     );
     pair.compare(&grouped, "JoinExec").await;
     pair.set("firesteel.fast_paths = off").await;
@@ -120,10 +120,7 @@ async fn aggregates_sorts_and_windows_spill() {
     );
     for (sql, operator) in [
         (groups.clone(), "MergeGroupsExec"),
-        (
-            digest("SELECT n / 20, string_agg(t, '' ORDER BY k) FROM a GROUP BY n / 20"),
-            "AggregateExec",
-        ),
+        (digest("SELECT n / 20, string_agg(t, '' ORDER BY k) FROM a GROUP BY n / 20"), "SortExec"),
         (first("f DESC, list, t"), "SortExec"),
         (first("t LIMIT 30000"), "SortExec"),
         (window("sum(n) OVER (PARTITION BY k ORDER BY t), list"), "WindowExec"),
@@ -134,7 +131,7 @@ async fn aggregates_sorts_and_windows_spill() {
             digest("WITH c AS MATERIALIZED (TABLE a) SELECT t FROM c UNION ALL SELECT t FROM c"),
             "SharedExec",
         ),
-        (digest("SELECT /*+ REPARTITION_BY_RANGE(3, n) */ t FROM a"), "RangesExec"),
+        (digest("SELECT /*+ REPARTITION_BY_RANGE(3, n) */ n, t FROM a"), "RangesExec"),
     ] {
         pair.compare(&sql, operator).await;
     }
@@ -165,6 +162,17 @@ async fn a_shuffle_that_spills_does_not_deadlock() {
 }
 
 #[tokio::test]
+async fn rows_are_sorted_even_if_one_batch_is_larger_than_memory() {
+    let server = Server::start(&["--memory-limit", "32MB"]);
+    let wide =
+        "SELECT n, repeat('x', 20000) t FROM generate_series(1, 8000) n ORDER BY -n OFFSET 7998";
+    assert_eq!(
+        value(&server.connect().await, &format!("SELECT n, length(t) FROM ({wide}) s")).await,
+        "2|20000\n1|20000"
+    );
+}
+
+#[tokio::test]
 async fn an_oversized_broadcast_falls_back_with_a_notice() {
     let server = Server::start(&["--memory-limit", "2MB"]);
     let mut client = crate::raw::Raw::connect(&server);
@@ -185,8 +193,11 @@ async fn what_cannot_fit_fails_alone_and_leaves_nothing() {
     let many = "FROM generate_series(1, 2000000) n";
     for (sql, cause) in [
         (format!("SELECT n {many} ORDER BY -n"), "spill space"),
-        (format!("SELECT string_agg(n::text, '' ORDER BY n) {many} GROUP BY -n"), "spill space"),
-        (format!("SELECT array_agg(n) {many}"), "needs"),
+        (
+            format!("SELECT string_agg(n::text, '' ORDER BY n) {many} GROUP BY -n::float8"),
+            "spill space",
+        ),
+        (format!("SELECT array_agg(md5(n::text)) {many}"), "needs"),
         ("SELECT repeat('x', 900000000)".to_owned(), "needs"),
         (format!("SELECT repeat('x', 100000 + n) {many}"), "needs"),
         (format!("SELECT generate_series(1, 100000 + n) {many}"), "needs"),

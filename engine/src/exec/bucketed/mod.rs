@@ -39,7 +39,6 @@ use super::stock::plan_of;
 use super::workspace::{Emitter, Flow, Workspace, emit_all, generate};
 use super::{Plan, in_batches};
 use crate::encoding::logical_size;
-use crate::resources::blocking;
 
 /// A bucket with more rows has a skewed key, and its work takes time and memory of note.
 const LARGE_BUCKET_ROWS: usize = 4 * BUCKET_ROWS;
@@ -191,7 +190,7 @@ impl<W: Work> Worker<W> {
             let done = match bucket.num_rows() {
                 ..=LARGE_BUCKET_ROWS => Ok(self.work.run(bucket)?),
                 rows if memory.try_grow(2 * logical_size(&bucket) + 64 * rows).is_ok() => {
-                    Ok(blocking(|| self.work.run(bucket))?)
+                    Ok(allowance.at_length(|| self.work.run(bucket))?)
                 }
                 _ => Err(bucket),
             };

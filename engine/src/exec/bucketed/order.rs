@@ -14,6 +14,7 @@ use crate::encoding::integers;
 use crate::exec::bounds;
 use crate::exec::expression::evaluate_all;
 use crate::exec::keys::rows_by_number;
+use crate::postgres::current::check_interrupt;
 use crate::postgres::float;
 
 /// The values of `order` for the rows of `batch`.
@@ -46,7 +47,7 @@ impl Sorted {
         let (starts, mut coded) = coded(partitions, count, keys)?;
         starts
             .windows(2)
-            .for_each(|ends| coded[ends[0] as usize..ends[1] as usize].sort_unstable());
+            .try_for_each(|ends| sort(&mut coded[ends[0] as usize..ends[1] as usize]))?;
         let rows = coded.iter().map(|&code| code as u32).collect();
         let changes = coded.windows(2).map(|pair| (pair[0] ^ pair[1]) >> u32::BITS != 0);
         let mut starts_peers = [true].into_iter().chain(changes).collect_vec();
@@ -58,6 +59,16 @@ impl Sorted {
     pub fn partitions(&self) -> impl Iterator<Item = Range<usize>> {
         self.starts.windows(2).map(|ends| ends[0] as usize..ends[1] as usize)
     }
+}
+
+/// Very many values are sorted in halves, between which the statement can be interrupted.
+fn sort<T: Ord>(values: &mut [T]) -> Result<()> {
+    if values.len() <= 1 << 18 {
+        values.sort_unstable();
+        return Ok(());
+    }
+    let (lower, _, upper) = values.select_nth_unstable(values.len() / 2);
+    [lower, upper].into_iter().try_for_each(|half| check_interrupt().and_then(|()| sort(half)))
 }
 
 /// Where each partition starts, and each row as an integer that sorts as it does and ends in its
@@ -124,8 +135,9 @@ fn ranked(keys: &[(ArrayRef, SortOptions)]) -> Result<Vec<u128>> {
     };
     let columns = keys.iter().map(|(key, _)| key.clone()).collect_vec();
     let encoded = RowConverter::new(keys.iter().map(field).collect())?.convert_columns(&columns)?;
-    let (sorted, mut ranks) =
-        (encoded.iter().zip(0..).sorted_unstable().collect_vec(), vec![0; encoded.num_rows()]);
+    let (mut sorted, mut ranks) =
+        (encoded.iter().zip(0..).collect_vec(), vec![0; encoded.num_rows()]);
+    sort(&mut sorted)?;
     for (peers, rank) in sorted.chunk_by(|one, other| one.0 == other.0).zip(0..) {
         peers.iter().for_each(|&(_, row): &(_, usize)| ranks[row] = rank);
     }

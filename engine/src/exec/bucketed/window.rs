@@ -23,6 +23,7 @@ use super::{Work, number_groups};
 use crate::error::FromDataFusion;
 use crate::exec::expression::evaluate_all;
 use crate::exec::fused::{groups_accumulator, sums_to_array};
+use crate::postgres::current::check_interrupt;
 use crate::postgres::numeric::overflow;
 
 /// Where a frame starts or ends.
@@ -264,6 +265,7 @@ impl Work for Windows {
             take_arrays(bucket.columns(), &UInt32Array::from(sorted.rows.clone()), None)?;
         let batch = RecordBatch::try_new(bucket.schema(), columns.clone())?;
         for function in &self.functions {
+            check_interrupt()?;
             columns.push(function.evaluate(&batch, &sorted, self.schema.field(columns.len()))?);
         }
         Ok(RecordBatch::try_new(self.schema.clone(), columns)?)

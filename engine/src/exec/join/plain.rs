@@ -15,12 +15,12 @@ use super::Join;
 use super::spilled::Spilled;
 use super::table::Table;
 use crate::encoding::logical_size;
-use crate::exec::Plan;
 use crate::exec::operator::{Operator, Run};
 use crate::exec::shared::Once;
 use crate::exec::spill::Gathered;
 use crate::exec::stock::{Opener, Stock, only};
 use crate::exec::workspace::{Workspace, emit_all, generate};
+use crate::exec::{Plan, in_slices};
 
 /// A nested loop tries all pairs of a probe batch without yielding, so its batches are cut to
 /// about this many.
@@ -75,8 +75,7 @@ impl PlainJoinExec {
                     workspace.opener(&probe),
                 );
                 if self.is_nested_loop {
-                    probe =
-                        in_slices(probe, PAIRS_AT_ONCE.div_ceil(rows.max(1)), workspace.clone());
+                    probe = sliced(probe, PAIRS_AT_ONCE.div_ceil(rows.max(1)), workspace.clone());
                 }
                 let build = only(workspace.replay(batches.into_iter()));
                 Ok(Build::Held(self.stock.over(vec![build, probe])?, memory))
@@ -93,13 +92,8 @@ impl PlainJoinExec {
     }
 }
 
-fn in_slices(open: Opener, rows: usize, workspace: Workspace) -> Opener {
-    let cut = move |batch: RecordBatch| {
-        let starts = (0..batch.num_rows()).step_by(rows);
-        stream::iter(
-            starts.map(move |start| Ok(batch.slice(start, rows.min(batch.num_rows() - start)))),
-        )
-    };
+fn sliced(open: Opener, rows: usize, workspace: Workspace) -> Opener {
+    let cut = move |batch| stream::iter(in_slices(batch, rows).map(Ok));
     Arc::new(move |partition| Ok(workspace.paced(open(partition)?.map_ok(cut).try_flatten())))
 }
 

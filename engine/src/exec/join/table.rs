@@ -13,11 +13,12 @@ use itertools::Itertools;
 
 use super::Join;
 use crate::encoding::compact;
+use crate::exec::BATCH_ROWS;
 use crate::exec::expression::evaluate_all;
 use crate::exec::key_filter::KeySet;
 use crate::exec::keys::{Coding, Index, MISSING, as_integers, rows_by_number, same_keys};
 use crate::exec::workspace::Workspace;
-use crate::resources::blocking;
+use crate::postgres::current::check_interrupt;
 
 /// The rows that have each key, by the key's number.
 pub enum Groups {
@@ -90,10 +91,9 @@ fn with_few_buffers(column: ArrayRef) -> Result<ArrayRef> {
     }
 }
 
-/// Lets the thread's other tasks move elsewhere, if `work` on so many rows takes long.
 fn working_on<T>(rows: usize, workspace: &Workspace, work: impl FnOnce() -> T) -> T {
     let _timer = workspace.time.timer();
-    if rows > 1 << 18 { blocking(work) } else { work() }
+    if rows > 1 << 18 { workspace.allowance.at_length(work) } else { work() }
 }
 
 pub fn concatenated(
@@ -105,7 +105,7 @@ pub fn concatenated(
     // A column at a time, so that only one is ever held twice.
     let mut parts = batches.into_iter().map(|batch| batch.into_parts().1.into_iter()).collect_vec();
     let whole = |field: &FieldRef| {
-        workspace.allowance.client.interrupt.check()?;
+        check_interrupt()?;
         match &parts.iter_mut().filter_map(Iterator::next).collect_vec()[..] {
             [] => Ok(new_empty_array(field.data_type())),
             own => with_few_buffers(concat(&own.iter().map(AsRef::as_ref).collect_vec())?),
@@ -137,7 +137,7 @@ impl Table {
                 return Ok(None);
             };
             for (position, filter) in &join.filters {
-                workspace.allowance.client.interrupt.check()?;
+                check_interrupt()?;
                 let key = &keys[*position];
                 let length = if key.null_count() < key.len() { key.len() } else { 0 };
                 let set = KeySet::new(&as_integers(&key.slice(0, length))?);
@@ -235,7 +235,7 @@ fn group(
 ) -> Result<Option<(Coding, Index, Groups)>> {
     /// Two different keys with one hash are so rare that a second seed will do.
     const SEEDS: usize = 8;
-    for _ in 0..SEEDS {
+    'seeds: for _ in 0..SEEDS {
         let coding = Coding::choose(keys, nulls_are_equal)?;
         let (codes, nulls) = coding.encode(keys, nulls_are_equal)?;
         let present =
@@ -244,7 +244,8 @@ fn group(
         if !has_room(Index::bytes_for(present) + 3 * size_of::<u32>() * codes.len()) {
             return Ok(None);
         }
-        let (index, mut numbers, count) = Index::new(present);
+        check_interrupt()?;
+        let (index, mut numbers, count) = Index::new(present)?;
         if let Some(nulls) = nulls {
             let mut own = numbers.into_iter();
             numbers = nulls
@@ -252,11 +253,16 @@ fn group(
                 .map(|is_valid| if is_valid { own.next().unwrap_or(MISSING) } else { MISSING })
                 .collect();
         }
+        check_interrupt()?;
         let groups = Groups::new(&numbers, count);
         if let (Coding::Hashed(_), Groups::Several { rows, .. }) = (&coding, &groups) {
-            let firsts = rows.iter().map(|&row| groups.first(numbers[row as usize])).collect_vec();
-            if same_keys(keys, rows, keys, &firsts)?.count_set_bits() < rows.len() {
-                continue;
+            for rows in rows.chunks(BATCH_ROWS) {
+                check_interrupt()?;
+                let firsts =
+                    rows.iter().map(|&row| groups.first(numbers[row as usize])).collect_vec();
+                if same_keys(keys, rows, keys, &firsts)?.count_set_bits() < rows.len() {
+                    continue 'seeds;
+                }
             }
         }
         return Ok(Some((coding, index, groups)));

@@ -33,7 +33,7 @@ pub fn number_groups(keys: &[ArrayRef]) -> Result<(Vec<usize>, Vec<ArrayRef>)> {
 /// Gives nothing if two different keys have one hash.
 fn by_codes(keys: &[ArrayRef]) -> Result<Option<(Vec<usize>, Vec<ArrayRef>)>> {
     let coding = Coding::choose(keys, true)?;
-    let (_, numbers, count) = Index::new(&coding.encode(keys, true)?.0);
+    let (_, numbers, count) = Index::new(&coding.encode(keys, true)?.0)?;
     let mut rows = vec![0; count];
     numbers.iter().zip(0..).for_each(|(&number, row)| rows[number as usize] = row);
     if let Coding::Hashed(_) = coding {

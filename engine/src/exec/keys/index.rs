@@ -1,10 +1,12 @@
 //! Numbers the different keys of some rows from zero, with no gaps.
 
+use firesteel_catalog::Result;
 use multiversion::multiversion;
 
 use super::IntegerTable;
 use crate::exec::fused::bounds;
 use crate::exec::key_filter::is_dense;
+use crate::postgres::current::check_interrupt;
 
 pub const MISSING: u32 = u32::MAX;
 
@@ -33,7 +35,7 @@ impl Index {
     }
 
     /// Gives each key's number, and how many numbers there are.
-    pub fn new(keys: &[i64]) -> (Self, Vec<u32>, usize) {
+    pub fn new(keys: &[i64]) -> Result<(Self, Vec<u32>, usize)> {
         let Some((min, span)) = dense_range(keys) else { return sparse(keys) };
         let mut words = vec![Word::default(); span as usize / 32 + 2];
         keys.iter()
@@ -41,7 +43,7 @@ impl Index {
             .for_each(|offset| words[offset as usize / 32].bits |= 1 << (offset % 32));
         let (count, index) = (rank(&mut words), Self::Dense { min, words });
         let numbers = index.find(keys);
-        (index, numbers, count)
+        Ok((index, numbers, count))
     }
 
     /// Each key's number, or [`MISSING`].
@@ -102,11 +104,17 @@ fn find_dense(min: i64, words: &[Word], keys: &[i64]) -> Vec<u32> {
     numbers
 }
 
-fn sparse(keys: &[i64]) -> (Index, Vec<u32>, usize) {
+fn sparse(keys: &[i64]) -> Result<(Index, Vec<u32>, usize)> {
+    const KEYS_BETWEEN_CHECKS: usize = 1 << 16;
     let (mut table, mut numbers) = (IntegerTable::with_capacity(keys.len()), vec![0; keys.len()]);
-    table.number(keys, &mut numbers, |_| {});
+    for (keys, numbers) in
+        keys.chunks(KEYS_BETWEEN_CHECKS).zip(numbers.chunks_mut(KEYS_BETWEEN_CHECKS))
+    {
+        check_interrupt()?;
+        table.number(keys, numbers, |_| {});
+    }
     let count = table.len();
-    (Index::Sparse(table), numbers, count)
+    Ok((Index::Sparse(table), numbers, count))
 }
 
 #[cfg(test)]
@@ -128,7 +136,7 @@ mod tests {
         ) {
             let key = |step: &i64| first.wrapping_add(step.wrapping_mul(stride));
             let (built, probed) = (steps.iter().map(key).collect_vec(), (-70..220).map(|step| key(&step)).collect_vec());
-            let (index, numbers, count) = Index::new(&built);
+            let (index, numbers, count) = Index::new(&built).unwrap();
             prop_assert_eq!(count, built.iter().unique().count());
             prop_assert!(numbers.iter().copied().sorted().dedup().eq(0..count as u32));
             for (key, found) in probed.iter().zip(index.find(&probed)) {

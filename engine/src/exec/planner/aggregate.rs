@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::DFSchema;
+use datafusion::logical_expr::SortExpr;
+use datafusion::logical_expr::expr::AggregateFunctionParams;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
+use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -14,12 +17,14 @@ use firesteel_catalog::{Error, Result};
 use itertools::Itertools;
 
 use super::join::Grouped;
+use super::order::sort_partitions;
 use super::{MIN_TUNED_ROWS, Planned, Planner, exchange};
 use crate::error::FromDataFusion;
 use crate::exec::Plan;
 use crate::exec::bucketed::{BucketedExec, MergeGroups};
 use crate::exec::expression::{compile, compile_all, compile_order};
 use crate::exec::fused::{FusedAggregateExec, MapSideAggregateExec};
+use crate::exec::keys::can_hash;
 use crate::exec::numbered_keys::RecallKeysExec;
 use crate::exec::observe::Call;
 use crate::exec::operator::Operator;
@@ -55,6 +60,31 @@ pub fn compile_call(
         .build()
         .sql()?;
     Ok((Arc::new(built), call.params.filter.map(|filter| compile(&filter, logical)).transpose()?))
+}
+
+fn parameters(mut call: &Expr) -> Option<&AggregateFunctionParams> {
+    while let Expr::Alias(alias) = call {
+        call = &alias.expr;
+    }
+    if let Expr::AggregateFunction(call) = call { Some(&call.params) } else { None }
+}
+
+/// The order of all `calls` that have one. DataFusion would sort each group's values one by one, in
+/// memory, which takes far longer than a sort of the input.
+fn common_order(calls: &[(Expr, String)]) -> Option<&[SortExpr]> {
+    let ordered = || {
+        calls.iter().filter_map(|call| parameters(&call.0)).filter(|own| !own.order_by.is_empty())
+    };
+    let is_plain = ordered().all(|own| !own.distinct);
+    ordered().map(|own| &own.order_by[..]).all_equal_value().ok().filter(|_| is_plain)
+}
+
+fn unordered(call: &Expr) -> Expr {
+    let mut call = call.clone().unalias_nested().data;
+    if let Expr::AggregateFunction(call) = &mut call {
+        call.params.order_by.clear();
+    }
+    call
 }
 
 /// What an aggregate computes. Each key and call comes with the name of its column.
@@ -112,11 +142,17 @@ impl Planner<'_> {
     ) -> Result<Planned> {
         let schema = input.plan.schema();
         let keys: Vec<_> = named.iter().map(|(key, _)| compile(key, logical)).try_collect()?;
+        let is_float =
+            |key: &PhysicalExprRef| !key.data_type(&schema).is_ok_and(|own| can_hash(&own));
+        // A sort tells a float's two zeros apart, and a group must not.
+        let presorted = common_order(calls).filter(|_| !keys.iter().any(is_float));
+        let calls = calls.iter().map(|(call, name)| {
+            (if presorted.is_some() { unordered(call) } else { call.clone() }, name)
+        });
         let group_by = PhysicalGroupBy::new_single(
             keys.iter().cloned().zip(named.iter().map(|own| own.1.clone())).collect(),
         );
-        let calls =
-            calls.iter().map(|(call, name)| compile_call(call, name, logical, schema.clone()));
+        let calls = calls.map(|(call, name)| compile_call(&call, name, logical, schema.clone()));
         let (calls, filters): (Vec<_>, Vec<_>) = calls.process_results(|calls| calls.unzip())?;
         let step = |mode, group_by, input: Plan| {
             AggregateExec::try_new(
@@ -139,7 +175,8 @@ impl Planner<'_> {
         let partitions = if is_small { 1 } else { self.settings.shuffle_partitions };
         // An ordered aggregate's partial state is its whole input, so a map-side step gains
         // nothing.
-        let is_ordered = calls.iter().any(|call| !call.order_bys().is_empty());
+        let is_ordered =
+            presorted.is_some() || calls.iter().any(|call| !call.order_bys().is_empty());
         // Threads that take chunks as they come would lose the order of a sorted view.
         let shows_order = input.partitions() == 1
             && calls.iter().any(|call| call.fun().name() == "array_agg" && !call.is_distinct());
@@ -148,7 +185,14 @@ impl Planner<'_> {
             && !is_ordered
             && (scan.is_some() || input.rows >= MIN_TUNED_ROWS);
         let plan = if !is_tuned && (is_ordered || exchange::keeps_together(&input.plan, &keys)) {
-            let together = exchange::bring_together(input.plan.clone(), keys, partitions)?;
+            let mut together =
+                exchange::bring_together(input.plan.clone(), keys.clone(), partitions)?;
+            if let Some(order) = presorted {
+                let keys = keys.into_iter().map(PhysicalSortExpr::new_default);
+                if let Some(order) = LexOrdering::new(keys.chain(compile_order(order, logical)?)) {
+                    together = sort_partitions(together, &order, None)?;
+                }
+            }
             step(
                 if is_spread(&together) {
                     AggregateMode::SinglePartitioned

@@ -8,6 +8,7 @@ use firesteel_catalog::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
+use super::in_modest_batches;
 use crate::encoding::trimmed;
 use crate::exec::workspace::{Flow, Workspace, in_parallel};
 
@@ -27,8 +28,9 @@ impl Workspace {
     ) -> Result<Gathered> {
         let memory = Arc::new(self.allowance.spillable_reservation("rows in memory"));
         let overflow = CancellationToken::new();
-        let reads =
-            inputs.into_iter().map(|input| read(input, memory.clone(), cost, overflow.clone()));
+        let reads = inputs
+            .into_iter()
+            .map(|input| read(in_modest_batches(input), memory.clone(), cost, overflow.clone()));
         let parts = in_parallel(reads.collect()).await?;
         if !overflow.is_cancelled() {
             let batches = parts.into_iter().flat_map(|(batches, _)| batches);

@@ -7,7 +7,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use firesteel_catalog::Result;
 use futures::TryStreamExt;
 
-use super::{Block, BlockWriter};
+use super::{Block, BlockWriter, in_modest_batches};
 use crate::encoding::{logical_size, trimmed};
 use crate::exec::keys::Buckets;
 use crate::exec::workspace::{Flow, Workspace, in_parallel};
@@ -62,7 +62,9 @@ impl Divider {
         keys: Vec<PhysicalExprRef>,
     ) -> Result<Vec<Divided>> {
         let keys = Arc::<[_]>::from(keys);
-        let tasks = inputs.into_iter().map(|input| self.clone().divide(input, keys.clone()));
+        let tasks = inputs
+            .into_iter()
+            .map(|input| self.clone().divide(in_modest_batches(input), keys.clone()));
         in_parallel(tasks.collect()).await
     }
 

@@ -28,8 +28,6 @@ use crate::exec::operator::{Operator, Run};
 use crate::exec::spill::{Spool, Spooler};
 use crate::exec::stock::Stock;
 use crate::exec::workspace::{Emitter, Flow, Workspace, generate};
-use crate::postgres::current::working_for;
-use crate::resources::blocking;
 
 #[derive(Clone)]
 pub struct WindowCall {
@@ -128,10 +126,9 @@ impl Windows {
         self.extended(&concat_batches(parts[0].schema_ref(), parts)?, added)
     }
 
-    /// For work that neither yields nor has a bound.
     fn at_length<T>(&self, work: impl FnOnce() -> T) -> T {
         let _timer = self.workspace.time.timer();
-        blocking(|| working_for(&self.workspace.allowance.client, work))
+        self.workspace.allowance.at_length(work)
     }
 
     fn extended(&self, rows: &RecordBatch, added: Vec<ArrayRef>) -> Result<RecordBatch> {

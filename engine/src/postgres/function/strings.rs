@@ -10,9 +10,10 @@ use regex::Regex;
 use super::{Call, Registry, Typing, scalar};
 use crate::postgres::cast::cast;
 use crate::postgres::coercion::Coercion;
+use crate::postgres::current;
 use crate::postgres::names::{quote_identifier, split_identifiers};
 use crate::postgres::output::{Writer, text_writer};
-use crate::postgres::value::{List, Reader, build, check_size};
+use crate::postgres::value::{ELEMENT_BYTES, List, Reader, build, check_size};
 
 pub fn register(r: &mut Registry) {
     register_slicing(r);
@@ -144,13 +145,21 @@ fn split(call: &Call) -> Result<ArrayRef> {
         let Some(text) = texts.get(row) else { return Ok(None) };
         let parts: Vec<&str> = match separators.get(row) {
             _ if text.is_empty() => Vec::new(),
-            None => text.split_inclusive(|_| true).collect(),
+            None => gathered(text.split_inclusive(|_| true))?,
             Some("") => vec![text],
-            Some(separator) => text.split(separator).collect(),
+            Some(separator) => gathered(text.split(separator))?,
         };
         let null_text = null_texts.as_ref().and_then(|texts| texts.get(row));
         Ok(Some(parts.into_iter().map(|part| (Some(part) != null_text).then_some(part)).collect()))
     })
+}
+
+/// Short parts take many times the memory of their text.
+fn gathered<'a>(parts: impl Iterator<Item = &'a str>) -> Result<Vec<&'a str>> {
+    parts
+        .enumerate()
+        .map(|(count, part)| current::expect(2 * count * ELEMENT_BYTES).map(|()| part))
+        .collect()
 }
 
 /// Maps each character to one, as PostgreSQL does: `ß` stays `ß` in upper case.
