@@ -25,7 +25,7 @@ from results import Timings
 from supervisor import Supervisor
 
 MEGABYTE = 1 << 20
-WORKLOADS = [*workloads.WORKLOADS, "files", "writes", "wire", "memory", "sharing"]
+WORKLOADS = [*workloads.WORKLOADS, "files", "writes", "wire", "memory", "spilling", "sharing"]
 # Only in the last is the storage cache on, which serves a query from its third run.
 MODES = ["cached", "parquet", "parquet-again"]
 EXPENSIVE = "SELECT /*+ COALESCE(1) */ md5(md5(md5(l_comment))) AS digest FROM lineitem"
@@ -105,7 +105,7 @@ def argument_parser() -> argparse.ArgumentParser:
     add("--time-limit", type=float, default=120, help="seconds a query may take (default: 120)")
     add("--extended", action="store_true", help="use prepared statements and binary results")
     add("--commits", type=int, default=100_000, help="single-row commits a table (default: 100000)")
-    add("--memory-limit", default="256MB", help="for the memory workload (default: 256MB)")
+    add("--memory-limit", default="256MB", help="for memory and spilling (default: 256MB)")
     add("--binary", type=Path, help="measure this, and build nothing")
     add("--json", type=Path, metavar="PATH", help="save the queries' times, for bench/chart.py")
     return parser
@@ -142,8 +142,10 @@ def main() -> int:
         faults += writes.measure_create_table_as(binary, data, options.runs, options.modes)
     if "wire" in options.workloads and not options.queries:
         faults += wire.measure(binary, options.runs)
-    if "memory" in options.workloads and not options.queries:
-        faults += pressure.memory(binary, options.scale, options.memory_limit)
+    for key, queries in [("memory", tpch.queries), ("spilling", pressure.SPILLING.copy)]:
+        if key in options.workloads and not options.queries:
+            limit = options.memory_limit
+            faults += pressure.memory(binary, options.scale, limit, queries(), options.modes)
     if "sharing" in options.workloads and not options.queries:
         pressure.sharing(binary, options.scale)
     print("\n" + ("\n".join(faults) or "All answers agree."))

@@ -61,12 +61,14 @@ INTERRUPTED = {
 }
 
 
-def memory(binary: Path, scale: float, limit: str) -> list[str]:
+def memory(
+    binary: Path, scale: float, limit: str, queries: dict[str, str], modes: list[str]
+) -> list[str]:
     """Runs each query twice, so that the storage cache has its part."""
-    data, queries, faults = tpch.data(scale), tpch.queries() | SPILLING, []
+    data, faults = tpch.data(scale), []
     with closing(Peer("DuckDB", data, cached=False)) as duckdb:
         expected = {label: duckdb.run(sql)[1] for label, sql in queries.items()}
-    for mode in ["cached", "parquet-again"]:
+    for mode in modes:
         print_header(f"TPC-H SF{scale:g} under {limit}, {mode}", ["First s", "Second s", "Peak MB"])
         with closing(Firesteel(binary, data, mode, False, ["--memory-limit", limit])) as engine:
             print_row("Loading", ["", "", f"{peak_bytes(engine.pid) / MEGABYTE:.0f}"])

@@ -8,6 +8,7 @@ use futures::Stream;
 use tokio::sync::Semaphore;
 
 use super::workspace::{Flow, Workspace, emit_all, generate};
+use crate::resources::Steps;
 use crate::storage::Batches;
 
 /// What one bounded piece of a source's work gave.
@@ -36,11 +37,11 @@ pub fn source_stream(
     mut step: impl FnMut() -> Result<Produced> + Send + 'static,
 ) -> Flow {
     generate(|mut out| async move {
-        let pacer = workspace.pacer();
+        let (pacer, steps) = (workspace.pacer(), Steps::default());
         loop {
             pacer.pace().await;
             let timer = workspace.time.timer();
-            let Produced::Batches(batches) = step()? else { return Ok(()) };
+            let Produced::Batches(batches) = steps.take(&mut step)? else { return Ok(()) };
             timer.done();
             for (number, batch) in batches.into_iter().enumerate() {
                 if number > 0 {

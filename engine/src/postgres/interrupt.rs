@@ -64,7 +64,13 @@ impl Interrupt {
             .map(|mut work| std::mem::take(&mut *work));
         if let Some(work) = earlier.filter(|_| self.has_fired.load(Ordering::SeqCst)) {
             work.close();
-            tokio::time::timeout(WINDING_DOWN, work.wait()).await.ok();
+            let cancelled = self.cancelled.notified();
+            if !self.is_cancelled.load(Ordering::SeqCst) {
+                tokio::select! {
+                    _ = tokio::time::timeout(WINDING_DOWN, work.wait()) => {}
+                    () = cancelled => {}
+                }
+            }
         }
         self.has_fired.store(false, Ordering::SeqCst);
     }

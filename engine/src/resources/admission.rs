@@ -240,7 +240,7 @@ impl Steps {
     pub fn take<T>(&self, step: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let result = if self.was_slow.load(Relaxed) { blocking(step) } else { step() };
-        self.was_slow.store(start.elapsed() > 4 * TIME_SLICE, Relaxed);
+        self.was_slow.store(start.elapsed() > 3 * TIME_SLICE, Relaxed);
         result
     }
 }
