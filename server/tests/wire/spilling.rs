@@ -119,7 +119,7 @@ async fn aggregates_sorts_and_windows_spill() {
         "rank() OVER (PARTITION BY hot ORDER BY t), lag(t) OVER (PARTITION BY hot ORDER BY t)",
     );
     for (sql, operator) in [
-        (groups.clone(), "MergeGroupsExec"),
+        (groups, "MergeGroupsExec"),
         (digest("SELECT n / 20, string_agg(t, '' ORDER BY k) FROM a GROUP BY n / 20"), "SortExec"),
         (first("f DESC, list, t"), "SortExec"),
         (first("t LIMIT 30000"), "SortExec"),
@@ -136,10 +136,22 @@ async fn aggregates_sorts_and_windows_spill() {
         pair.compare(&sql, operator).await;
     }
     pair.set("firesteel.fast_paths = off").await;
-    pair.compare(&groups, "AggregateExec").await;
+
     pair.set("spark.sql.shuffle.partitions = 17").await;
     pair.compare(&ranks, "SortExec").await;
     pair.finish().await;
+}
+
+/// It needs room for the groups of a whole batch, which the limit of the other tests may not leave.
+#[tokio::test]
+async fn the_plain_aggregate_spills() {
+    let server = Server::start(&["--memory-limit", "16MB"]);
+    let client = server.connect().await;
+    value(&client, "SET firesteel.fast_paths = off; SET spark.sql.shuffle.partitions = 1").await;
+    let groups = "SELECT count(*) c FROM generate_series(1, 800000) n GROUP BY n % 400000";
+    let sql = format!("SELECT count(*), max(c) FROM ({groups}) g");
+    assert_eq!(value(&client, &sql).await, "400000|2");
+    assert!(counter(&client, &sql, "AggregateExec", "spilled_bytes").await > 0);
 }
 
 /// Two inputs that spill at once into one output are what deadlocks DataFusion's shuffle.
