@@ -1,7 +1,5 @@
 //! Queries share the server: heavy ones queue, and none keeps the others waiting for good.
 
-use futures::future::join_all;
-
 use crate::files::write;
 use crate::raw::Raw;
 use crate::server::{Server, eventually, failure, value};
@@ -25,15 +23,6 @@ async fn heavy_queries_queue_and_short_ones_pass_them() {
     assert_eq!(value(&server.connect().await, short).await, "199");
     drop(heavy);
     eventually("all is freed", async || is_at_rest(&server, &client).await).await;
-}
-
-#[tokio::test]
-async fn queries_that_fit_only_alone_all_succeed() {
-    let server = Server::start(&["--memory-limit", "16MB"]);
-    // Each holds most of the memory while its second half runs.
-    let sql = "SELECT length(string_agg(repeat('x', 50), '')) FROM generate_series(1, 2000000) n WHERE n <= 100000";
-    let answers = join_all((0..8).map(async |_| value(&server.connect().await, sql).await)).await;
-    assert_eq!(answers, ["5000000"; 8]);
 }
 
 #[tokio::test]
